@@ -1,0 +1,101 @@
+use std::pin::pin;
+use std::task::{Context, Poll};
+
+use async_trait::async_trait;
+use futures_util::future::{BoxFuture, Either, select};
+use futures_util::{StreamExt, stream};
+use http::Extensions;
+use reqwest_middleware::{Error, Middleware, Next};
+use tokio::sync::{mpsc, oneshot};
+use tower::{BoxError, Layer, Service};
+
+use super::reqwest::to_reqwest;
+use crate::{ModelClient, ModelError, ModelRequest};
+
+/// A stack as reqwest-middleware. Middleware added after it runs once for each attempt.
+///
+/// A provider's final failure comes back as its response, with the [`ModelError`] in the extensions.
+///
+/// ```
+/// use llm_tower::{StackLayer, adapter::ModelMiddleware};
+///
+/// let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build()?;
+/// let client = reqwest_middleware::ClientBuilder::new(http).with(ModelMiddleware::new(StackLayer::default())).build();
+/// # Ok::<(), reqwest::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct ModelMiddleware(ModelClient);
+
+/// The bottom of a [`ModelMiddleware`]'s stack.
+///
+/// The rest of the chain is only lent for one call, so attempts travel back to that call over a channel.
+#[derive(Clone, Copy, Debug)]
+pub struct RestOfChain(());
+
+type Errand = (reqwest::Request, oneshot::Sender<reqwest_middleware::Result<reqwest::Response>>);
+
+/// It holds no more errands than the call has attempts.
+#[derive(Clone)]
+struct Line(mpsc::UnboundedSender<Errand>);
+
+impl ModelMiddleware {
+    /// Takes a [`StackLayer`](crate::StackLayer), or any layer that makes a [`ModelClient`].
+    pub fn new(stack: impl Layer<RestOfChain, Service = ModelClient>) -> Self {
+        Self(stack.layer(RestOfChain(())))
+    }
+}
+
+#[async_trait]
+impl Middleware for ModelMiddleware {
+    async fn handle(
+        &self,
+        request: reqwest::Request,
+        extensions: &mut Extensions,
+        next: Next<'_>,
+    ) -> reqwest_middleware::Result<reqwest::Response> {
+        let (line, mut errands) = mpsc::unbounded_channel::<Errand>();
+        let call = super::sdk::send(self.0.clone(), request, |mut request| {
+            request.extensions_mut().insert(Line(line));
+            request
+        });
+        let relay = stream::poll_fn(|cx| errands.poll_recv(cx)).for_each_concurrent(None, |(request, mut reply)| {
+            let (next, mut extensions) = (next.clone(), extensions.clone());
+            async move {
+                let result = match select(next.run(request, &mut extensions), pin!(reply.closed())).await {
+                    Either::Left((result, _)) => result,
+                    Either::Right(_) => return,
+                };
+                _ = reply.send(result);
+            }
+        });
+        let result = match select(pin!(call), pin!(relay)).await {
+            Either::Left((result, _)) => result,
+            Either::Right(((), call)) => call.await,
+        };
+        result.map_err(Error::middleware)
+    }
+}
+
+impl Service<ModelRequest> for RestOfChain {
+    type Response = http::Response<reqwest::Body>;
+    type Error = BoxError;
+    type Future = BoxFuture<'static, Result<Self::Response, BoxError>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: ModelRequest) -> Self::Future {
+        Box::pin(async move {
+            let lost = || ModelError::application("the request has left its middleware chain");
+            let (Line(line), (reply, answer)) =
+                (request.extensions_mut().remove().ok_or_else(lost)?, oneshot::channel());
+            line.send((to_reqwest(request.into_payload())?, reply)).map_err(|_| lost())?;
+            match answer.await.map_err(|_| lost())? {
+                Ok(response) => Ok(response.into()),
+                Err(Error::Reqwest(error)) => Err(error.without_url().into()),
+                Err(Error::Middleware(error)) => Err(error.into()),
+            }
+        })
+    }
+}

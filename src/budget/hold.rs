@@ -1,0 +1,151 @@
+//! What one attempt holds against the budgets until its usage is known.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use tokio::time::Instant;
+
+use super::ledger::MAX_ACCOUNTS;
+use super::rule::{Payer, Price, amount};
+use super::{Budget, Shared};
+use crate::fleet::{Charge, Gate};
+use crate::model::call::Call;
+use crate::model::ending::{Guard, Outcome};
+use crate::model::error::Refusal;
+use crate::model::scope::RunId;
+use crate::model::target::store_key;
+use crate::{Kind, ModelError, ModelRequest, Usage};
+
+/// A rough estimate can be low, and a budget must not be.
+const CAUTION: f64 = 1.5;
+
+struct Line {
+    budget: usize,
+    charge: Charge,
+    price: Option<Price>,
+    run: Option<RunId>,
+}
+
+pub(super) struct Hold {
+    shared: Arc<Shared>,
+    call: Arc<Call>,
+    sent_before: u32,
+    at: Instant,
+    local: Vec<Line>,
+    remote: Vec<Line>,
+    id: String,
+}
+
+pub(super) fn account(budget: &Budget, tenant: &str, run: Option<&RunId>) -> String {
+    match budget.payer {
+        Payer::Everyone => store_key(&[&budget.name]),
+        Payer::Tenant => store_key(&[&budget.name, "tenant", tenant]),
+        Payer::Run => store_key(&[&budget.name, "run", &run.map_or(0, RunId::number).to_string()]),
+    }
+}
+
+fn unavailable(message: String) -> ModelError {
+    ModelError::refused(Refusal::BudgetUnavailable, Kind::BudgetExceeded, message)
+}
+
+fn exceeded(budget: &Budget, charge: &Charge) -> ModelError {
+    let (cost, cap) = (budget.in_own_units(charge.amount), budget.in_own_units(charge.cap));
+    let message = format!("the budget `{}` of {cap} has no room for a call that may cost {cost}", budget.name);
+    ModelError::refused(Refusal::Budget, Kind::BudgetExceeded, message)
+}
+
+impl Hold {
+    /// Holds the most that the request may cost in this process's accounts.
+    pub(super) fn take<P: 'static>(shared: Arc<Shared>, request: &mut ModelRequest<P>) -> Result<Self, ModelError> {
+        let (call, estimate, now) = (request.call().clone(), request.estimate(), Instant::now());
+        let input = (f64::from(estimate.input) * if estimate.exact { 1.0 } else { CAUTION }) as u32;
+        let most = Usage::new(input, estimate.output_cap.unwrap_or(shared.max_output));
+        let (target, tenant) = (request.target(), request.options().and_then(|options| options.tenant.as_deref()));
+        if let Some(budget) = shared.lacks_price(target) {
+            return Err(unavailable(format!("the budget `{budget}` counts money, and {target} has no valid price")));
+        }
+        let (mut local, mut remote) = (Vec::new(), Vec::new());
+        for (index, budget) in shared.budgets.iter().enumerate().filter(|(_, budget)| budget.covers(target)) {
+            let price = budget.is_money.then(|| shared.prices.get(target).copied()).flatten();
+            let run = (budget.payer == Payer::Run).then(|| call.run_id());
+            let account = account(budget, tenant.unwrap_or_default(), run.as_ref());
+            let charge = Charge { account, amount: amount(most, price), cap: budget.cap, period: budget.period };
+            let lines = if shared.fleet.is_some() && run.is_none() { &mut remote } else { &mut local };
+            lines.push(Line { budget: index, charge, price, run });
+        }
+        let mut ledger = shared.ledger.lock();
+        for Line { budget, charge, .. } in &local {
+            if ledger.spent(&charge.account, now).saturating_add(charge.amount) > charge.cap {
+                return Err(exceeded(&shared.budgets[*budget], charge));
+            }
+            if !ledger.has_room_for(&charge.account, now) {
+                return Err(unavailable(format!("the budgets already have {MAX_ACCOUNTS} accounts")));
+            }
+        }
+        local.iter().for_each(|line| ledger.charge(&line.charge, line.run.as_ref(), None, line.charge.amount, now));
+        drop(ledger);
+        let id = shared.fleet.as_ref().map(|fleet| fleet.new_id()).unwrap_or_default();
+        Ok(Self { shared, sent_before: call.sent(), call, at: now, local, remote, id })
+    }
+
+    /// The fleet's decision on the accounts that it keeps, if it keeps any.
+    pub(super) fn gate(&self) -> Option<Gate> {
+        let fleet = self.shared.fleet.clone().filter(|_| !self.remote.is_empty())?;
+        let (budgets, charges): (Vec<_>, Vec<_>) =
+            self.remote.iter().map(|line| (line.budget, line.charge.clone())).unzip();
+        let (shared, id) = (self.shared.clone(), self.id.clone());
+        let decision = async move {
+            let mut budgets = budgets.iter().map(|&index| &shared.budgets[index]).zip(&charges);
+            let refusal = match fleet.ask(fleet.store().hold(&id, &charges)).await {
+                Some(full) => {
+                    full.and_then(|index| budgets.nth(index)).map(|(budget, charge)| exceeded(budget, charge))
+                }
+                None => budgets.find(|(budget, _)| !budget.survives_outage).map(|(budget, _)| {
+                    unavailable(format!(
+                        "the budget `{}` cannot be checked while the fleet's store is away",
+                        budget.name
+                    ))
+                }),
+            };
+            refusal.map_or(Ok(()), Err)
+        };
+        Some(Gate(decision.boxed().shared()))
+    }
+
+    /// With no usage, what was held stays spent.
+    fn release(&mut self, usage: Option<Usage>) {
+        let used = |line: &Line| usage.map_or(line.charge.amount, |usage| amount(usage, line.price));
+        let now = Instant::now();
+        for line in self.local.drain(..) {
+            self.shared.ledger.lock().charge(&line.charge, line.run.as_ref(), Some(self.at), used(&line), now);
+        }
+        let Some(fleet) = self.shared.fleet.as_ref().filter(|_| !self.remote.is_empty()) else { return };
+        let (used, charges): (Vec<_>, Vec<_>) = self.remote.drain(..).map(|line| (used(&line), line.charge)).unzip();
+        let spending = Arc::new((std::mem::take(&mut self.id), charges, used));
+        fleet.tell(move |store| {
+            let spending = spending.clone();
+            async move { store.spend(&spending.0, &spending.1, &spending.2).await }
+        });
+    }
+
+    fn nothing_if_unsent(&self) -> Option<Usage> {
+        (self.call.sent() == self.sent_before).then(Usage::default)
+    }
+}
+
+impl Guard for Hold {
+    fn settle(&mut self, outcome: Outcome<'_>) {
+        let usage = outcome.unwrap_or_else(|error| {
+            // Providers do not bill what they reject. A timeout or a broken stream may have been billed in full.
+            let was_rejected = error.0.undelivered || error.status().is_some_and(|status| !status.is_success());
+            error.0.usage.or(was_rejected.then(Usage::default)).or(self.nothing_if_unsent())
+        });
+        self.release(usage);
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.release(self.nothing_if_unsent());
+    }
+}

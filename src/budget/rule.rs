@@ -1,0 +1,131 @@
+use std::time::Duration;
+
+use crate::model::target::ByTarget;
+use crate::{Target, Usage};
+
+/// Money is counted in whole billionths, so that sums are exact.
+const BILLION: f64 = 1e9;
+
+/// What a million tokens cost at one target, in any currency.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Price {
+    input: f64,
+    cached_input: f64,
+    output: f64,
+}
+
+impl Price {
+    /// The price of a million input tokens, and of a million output tokens.
+    pub fn per_million(input: f64, output: f64) -> Self {
+        Self { input, cached_input: input, output }
+    }
+
+    /// Sets the price of a million input tokens that are read from the provider's cache.
+    #[must_use]
+    pub fn cached_input(self, price: f64) -> Self {
+        Self { cached_input: price, ..self }
+    }
+
+    pub(super) fn is_valid(&self) -> bool {
+        [self.input, self.cached_input, self.output].iter().all(|price| (0.0..f64::INFINITY).contains(price))
+    }
+}
+
+/// A cap on tokens or money. By default there is one account for all calls, and it never starts again.
+///
+/// ```
+/// use std::time::Duration;
+/// use llm_tower::budget::Budget;
+///
+/// let daily = Budget::money("daily", 25.0).every(Duration::from_secs(86_400)).per_tenant();
+/// let run = Budget::tokens("run", 2_000_000).per_run();
+/// ```
+#[derive(Clone, Debug)]
+pub struct Budget {
+    pub(super) name: String,
+    pub(super) is_money: bool,
+    pub(super) cap: u64,
+    pub(super) period: Option<Duration>,
+    pub(super) payer: Payer,
+    pub(super) survives_outage: bool,
+    targets: Option<ByTarget<()>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Payer {
+    Everyone,
+    Tenant,
+    Run,
+}
+
+impl Budget {
+    /// A cap on input and output tokens together. The name must be unique in its layer.
+    pub fn tokens(name: impl Into<String>, cap: u64) -> Self {
+        // Stores count in signed integers and doubles.
+        let cap = cap.min(1 << 62);
+        Self {
+            name: name.into(),
+            is_money: false,
+            cap,
+            period: None,
+            payer: Payer::Everyone,
+            survives_outage: false,
+            targets: None,
+        }
+    }
+
+    /// A cap on money. Every target that it covers needs a [price](super::BudgetLayer::price).
+    pub fn money(name: impl Into<String>, cap: f64) -> Self {
+        Self { is_money: true, ..Self::tokens(name, (cap * BILLION).round() as u64) }
+    }
+
+    /// Starts an account again once this long has passed since its first charge.
+    #[must_use]
+    pub fn every(self, period: Duration) -> Self {
+        Self { period: Some(period), ..self }
+    }
+
+    /// Counts only calls to this target, and to others named the same way.
+    #[must_use]
+    pub fn for_target(mut self, target: Target) -> Self {
+        self.targets.get_or_insert_default().insert(target, ());
+        self
+    }
+
+    /// Gives each [tenant](crate::ModelRequest::with_tenant) an account. Calls with no tenant share one.
+    #[must_use]
+    pub fn per_tenant(self) -> Self {
+        Self { payer: Payer::Tenant, ..self }
+    }
+
+    /// Gives each [`Scope`](crate::Scope), with its children, an account in this process. A call
+    /// with no scope is a run of its own.
+    #[must_use]
+    pub fn per_run(self) -> Self {
+        Self { payer: Payer::Run, ..self }
+    }
+
+    /// Lets calls pass unchecked while a fleet's store is away. By default they are refused.
+    #[must_use]
+    pub fn allow_without_store(self) -> Self {
+        Self { survives_outage: true, ..self }
+    }
+
+    pub(super) fn covers(&self, target: &Target) -> bool {
+        self.targets.as_ref().is_none_or(|targets| targets.get(target).is_some())
+    }
+
+    /// Tokens or billionths as the user counts them.
+    pub(super) fn in_own_units(&self, amount: u64) -> f64 {
+        amount as f64 / if self.is_money { BILLION } else { 1.0 }
+    }
+}
+
+/// What `usage` costs: in billionths at a price, and otherwise in tokens.
+pub(super) fn amount(usage: Usage, price: Option<Price>) -> u64 {
+    let Some(price) = price else { return usage.total() };
+    let fresh = usage.input.saturating_sub(usage.cached_input);
+    let parts = [(fresh, price.input), (usage.cached_input, price.cached_input), (usage.output, price.output)];
+    let per_million: f64 = parts.iter().map(|&(tokens, price)| f64::from(tokens) * price).sum();
+    ((per_million * (BILLION / 1e6)).round() as u64).min(1 << 61)
+}

@@ -1,0 +1,194 @@
+use std::any::Any;
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::error::Error;
+use std::fmt;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use http::{HeaderMap, StatusCode};
+
+use crate::model::error::chain;
+use crate::model::time::FOREVER;
+use crate::wire::envelope::{Envelope, normal};
+use crate::wire::judge;
+use crate::{Facts, Kind, Target};
+
+/// A rule of your own. It sees every reply, good ones too, before the built-in rules do.
+///
+/// The first classifier with an answer wins. Closures are classifiers:
+///
+/// ```
+/// use llm_tower::{ClassifyLayer, Kind, Reply, Verdict};
+///
+/// let layer = ClassifyLayer::default().classifier(|reply: &Reply<'_>| {
+///     reply.has_code("warming_up").then(|| Verdict::new(Kind::Overloaded, "acme.warming_up"))
+/// });
+/// ```
+pub trait Classifier: Send + Sync + 'static {
+    /// Says what the reply is, or `None` to leave it to the next rule.
+    fn classify(&self, reply: &Reply<'_>) -> Option<Verdict>;
+}
+
+impl<F: Fn(&Reply<'_>) -> Option<Verdict> + Send + Sync + 'static> Classifier for F {
+    fn classify(&self, reply: &Reply<'_>) -> Option<Verdict> {
+        self(reply)
+    }
+}
+
+/// What came back from one attempt: a response, one event of a stream, a typed answer or an error.
+pub struct Reply<'a> {
+    pub(super) target: &'a Target,
+    pub(super) status: Option<StatusCode>,
+    pub(super) headers: &'a HeaderMap,
+    pub(super) body: &'a [u8],
+    pub(super) is_event: bool,
+    /// A successful status whose body holds an error.
+    pub(super) holds_error: bool,
+    pub(super) error: Option<&'a (dyn Error + 'static)>,
+    pub(super) answer: Option<&'a dyn Any>,
+    envelope: OnceCell<Envelope>,
+}
+
+impl<'a> Reply<'a> {
+    pub(super) fn new(target: &'a Target) -> Self {
+        static NONE: LazyLock<HeaderMap> = LazyLock::new(HeaderMap::new);
+        Self {
+            target,
+            status: None,
+            headers: &NONE,
+            body: &[],
+            is_event: false,
+            holds_error: false,
+            error: None,
+            answer: None,
+            envelope: OnceCell::new(),
+        }
+    }
+
+    /// An HTTP response: for testing a classifier, or for asking [`Verdict::builtin`] about one that
+    /// a typed client's error carries.
+    pub fn http(target: &'a Target, status: StatusCode, headers: &'a HeaderMap, body: &'a [u8]) -> Self {
+        Self { status: Some(status), headers, body, ..Self::new(target) }
+    }
+
+    /// Who replied.
+    pub fn target(&self) -> &'a Target {
+        self.target
+    }
+
+    /// The status, if this is HTTP.
+    pub fn status(&self) -> Option<StatusCode> {
+        self.status
+    }
+
+    /// The headers. Empty unless this is HTTP.
+    pub fn headers(&self) -> &'a HeaderMap {
+        self.headers
+    }
+
+    /// The body up to the cap, or one event's data.
+    pub fn body(&self) -> &'a [u8] {
+        self.body
+    }
+
+    /// Whether this is one event of a stream.
+    pub fn is_event(&self) -> bool {
+        self.is_event
+    }
+
+    /// Whether the status, the body or the transport reports an error.
+    pub fn is_error(&self) -> bool {
+        self.holds_error || self.error.is_some() || self.status.is_some_and(|status| !status.is_success())
+    }
+
+    /// The error's own message, from any provider's envelope. Never a model's answer.
+    pub fn message(&self) -> &str {
+        &self.envelope().message
+    }
+
+    /// Whether the error has this code, type or reason. Case and separators do not matter.
+    pub fn has_code(&self, code: &str) -> bool {
+        self.envelope().has_code(&normal(code))
+    }
+
+    /// The service's error, or any of its sources, as a `T`.
+    pub fn error<T: Error + 'static>(&self) -> Option<&'a T> {
+        chain(self.error?).find_map(|cause| cause.downcast_ref())
+    }
+
+    /// A typed client's response, or an item of its stream, as a `T`.
+    pub fn answer<T: 'static>(&self) -> Option<&'a T> {
+        self.answer?.downcast_ref()
+    }
+
+    pub(super) fn envelope(&self) -> &Envelope {
+        self.envelope.get_or_init(|| match self.error {
+            Some(error) => Envelope::read(self.headers, describe(error).as_bytes()),
+            None if self.is_error() => Envelope::read(self.headers, self.body),
+            None => Envelope::default(),
+        })
+    }
+
+    pub(super) fn facts(&self) -> Facts {
+        if self.is_error() { judge::facts(self.headers, self.envelope()) } else { Facts::default() }
+    }
+}
+
+/// An error's message and its sources', without repeats.
+fn describe(error: &(dyn Error + 'static)) -> String {
+    chain(error).skip(1).map(ToString::to_string).fold(error.to_string(), |text, cause| match text.contains(&cause) {
+        true => text,
+        false => format!("{text}: {cause}"),
+    })
+}
+
+impl fmt::Debug for Reply<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reply").field("target", self.target).field("status", &self.status).finish_non_exhaustive()
+    }
+}
+
+/// What a rule found. It states facts, and the layers above decide what to do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// The kind of failure, or `None` if the reply is good.
+    pub kind: Option<Kind>,
+    /// The name of the rule.
+    pub rule: Cow<'static, str>,
+    /// Waits and token counts. What a rule leaves unset is read from the reply.
+    pub facts: Facts,
+}
+
+impl Verdict {
+    /// The reply is a failure of this kind.
+    pub fn new(kind: Kind, rule: impl Into<Cow<'static, str>>) -> Self {
+        Self { kind: Some(kind), rule: rule.into(), facts: Facts::default() }
+    }
+
+    /// The response is good, whatever later rules would say. The service's own error stays an error.
+    pub fn accept(rule: impl Into<Cow<'static, str>>) -> Self {
+        Self { kind: None, rule: rule.into(), facts: Facts::default() }
+    }
+
+    /// States how long to wait.
+    #[must_use]
+    pub fn with_retry_after(mut self, wait: Duration) -> Self {
+        self.facts.retry_after = Some(wait.min(FOREVER));
+        self
+    }
+
+    /// What the built-in rules make of an error. `None` if the reply reports none.
+    pub fn builtin(reply: &Reply<'_>) -> Option<Self> {
+        if !reply.is_error() {
+            return None;
+        }
+        let facts = reply.facts();
+        let (rule, kind) = match reply.error {
+            Some(error) => super::transport::judge(error, reply.envelope(), &facts),
+            None => judge::kind(reply.status?.as_u16(), reply.envelope(), &facts),
+        };
+        Some(Self { kind: Some(kind), rule: rule.into(), facts })
+    }
+}

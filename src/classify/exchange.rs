@@ -1,0 +1,221 @@
+//! One attempt as Classify sees it: turns verdicts into errors, and reports the outcome.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tower::BoxError;
+use tracing::Span;
+use tracing::field::Empty;
+
+use super::{Settings, transport};
+use crate::model::call::Call;
+use crate::model::error::chain;
+use crate::model::time::{later, rounded};
+use crate::wire::dialect::Mismatch;
+use crate::wire::redact::Secrets;
+use crate::wire::request::Scan;
+use crate::wire::{endpoint, rate_headers};
+use crate::{Event, Facts, Kind, ModelError, ModelRequest, ModelResponse, Reply, Target, Usage, Verdict};
+
+pub struct Exchange {
+    pub(super) call: Arc<Call>,
+    pub(super) target: Target,
+    pub(super) settings: Arc<Settings>,
+    pub(super) span: Span,
+    pub(super) sent_at: Instant,
+    pub(super) asked: Asked,
+    secrets: Option<Box<Secrets>>,
+}
+
+/// What the request asked for, as far as it bears on the answer.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Asked {
+    pub generates: bool,
+    pub stream: bool,
+    pub has_stop: bool,
+}
+
+impl Exchange {
+    pub(super) fn begin<P: 'static>(
+        request: &mut ModelRequest<P>,
+        settings: Arc<Settings>,
+    ) -> Result<Self, ModelError> {
+        let (call, target) = (request.call().clone(), request.target().clone());
+        let sent_at = Instant::now();
+        let untranslated = request.http_mut().and_then(|http| http.extensions().get::<Mismatch>()).map(Mismatch::error);
+        let number = untranslated.map_or_else(|| call.send(sent_at), Err).map_err(|error| call.fail(error, &target))?;
+        let provider = endpoint::telemetry_name(target.provider());
+        let span = tracing::info_span!(
+            target: "llm_tower",
+            parent: &call.span,
+            "attempt",
+            number,
+            gen_ai.provider.name = provider,
+            gen_ai.request.model = target.model(),
+            gen_ai.request.stream = Empty,
+            server.address = Empty,
+            gen_ai.response.time_to_first_chunk = Empty,
+            gen_ai.usage.input_tokens = Empty,
+            gen_ai.usage.output_tokens = Empty,
+            gen_ai.usage.cache_read.input_tokens = Empty,
+            error.r#type = Empty,
+        );
+        let (mut asked, mut secrets, mut operation) = (Asked::default(), None, "chat");
+        if let Some(http) = request.http_mut() {
+            let path = http.uri().path();
+            let (generates, streams) = (endpoint::generates(path), path.contains("streamGenerate"));
+            operation = endpoint::operation(path);
+            // Without `alt=sse` Gemini streams one JSON array, which we do not read.
+            let is_array = streams && !http.uri().query().is_some_and(|query| query.contains("alt=sse"));
+            let generates = generates && !is_array && http.method() == http::Method::POST;
+            let scan = Scan::of(http);
+            asked = Asked { generates, stream: streams || scan.stream, has_stop: scan.has_stop };
+            secrets = Some(Box::new(Secrets::of(http)));
+            span.record("server.address", http.uri().host()).record("gen_ai.request.stream", asked.stream);
+        }
+        if !call.span.is_disabled() && number == 1 {
+            call.span.record("otel.name", format!("{operation} {}", target.model().escape_debug()));
+            call.span.record("gen_ai.operation.name", operation).record("gen_ai.provider.name", provider);
+        }
+        Ok(Self { call, target, settings, span, sent_at, asked, secrets })
+    }
+
+    /// When the first token is due, or the whole answer if it is not a stream.
+    pub(super) fn due(&self, stream: bool) -> Instant {
+        later(self.sent_at, self.settings.timeouts.for_answer(stream))
+    }
+
+    /// The first answer of the user's classifiers.
+    pub(super) fn consult(&self, reply: &Reply<'_>) -> Option<Verdict> {
+        let mut verdict = self.settings.classifiers.iter().find_map(|classifier| classifier.classify(reply))?;
+        let (own, read) = (verdict.facts, reply.facts());
+        verdict.facts = Facts {
+            retry_after: own.retry_after.or(read.retry_after),
+            token_limit: own.token_limit.or(read.token_limit),
+            tokens_requested: own.tokens_requested.or(read.tokens_requested),
+            request_id: own.request_id.or(read.request_id),
+            do_not_retry: own.do_not_retry,
+        };
+        Some(verdict)
+    }
+
+    /// Runs the chain over a reply. `found` is a failure that the answer's shape showed, with its message.
+    pub(super) fn judge(&self, reply: &Reply<'_>, found: Option<(Verdict, String)>) -> Result<(), ModelError> {
+        let (verdict, message) = match (self.consult(reply), found) {
+            (Some(verdict), _) => (verdict, None),
+            (None, Some((verdict, message))) => (verdict, Some(message)),
+            (None, None) => match Verdict::builtin(reply) {
+                Some(verdict) => (verdict, None),
+                None => return Ok(()),
+            },
+        };
+        match verdict.kind {
+            Some(_) => Err(self.error(reply, verdict, message)),
+            None => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn error(&self, reply: &Reply<'_>, verdict: Verdict, message: Option<String>) -> ModelError {
+        let none = Secrets::default();
+        let secrets = self.secrets.as_deref().unwrap_or(&none);
+        let message = message.unwrap_or_else(|| match reply.is_error() {
+            true => secrets.message(reply.message()),
+            false => format!("the rule `{}` rejected the answer", verdict.rule),
+        });
+        let mut error = ModelError::new(verdict.kind.unwrap_or(Kind::Unknown), message);
+        error.0.undelivered = verdict.rule == transport::UNREACHABLE;
+        error.0.rule = Some(verdict.rule);
+        error.0.facts = verdict.facts;
+        error.0.facts.request_id = error.0.facts.request_id.take().map(|id| secrets.message(&id));
+        error.0.report = rate_headers::read(reply.headers());
+        error.0.response = reply.status().map(|status| {
+            let mut response = http::Response::new(secrets.without_keys(reply.body()).into());
+            (*response.status_mut(), *response.headers_mut()) = (status, secrets.headers(reply.headers()));
+            response
+        });
+        error
+    }
+
+    /// Classifies an error of the service, or of a body.
+    #[cold]
+    pub(super) fn transport_error(&self, source: BoxError) -> ModelError {
+        if let Some(ours) = chain(&*source).find_map(|cause| cause.downcast_ref::<ModelError>()) {
+            // It may come from a nested call, whose list of attempts is another.
+            let mut ours = ours.clone();
+            (ours.0.slot, ours.0.pause, ours.0.deferred) = (None, None, false);
+            return ours;
+        }
+        let mut reply = Reply::new(&self.target);
+        reply.error = Some(&*source);
+        let verdict =
+            self.consult(&reply).filter(|verdict| verdict.kind.is_some()).or_else(|| Verdict::builtin(&reply));
+        let error = self.error(&reply, verdict.unwrap_or(Verdict::new(Kind::Unknown, "transport.unknown")), None);
+        let none = Secrets::default();
+        let secrets = self.secrets.as_deref().unwrap_or(&none);
+        let shows_key = chain(&*source).any(|cause| {
+            let text = format!("{cause} {cause:?}");
+            secrets.without_keys(text.as_bytes()) != text.as_bytes()
+        });
+        // The message already holds the whole chain, redacted.
+        if shows_key { error } else { error.with_source(source) }
+    }
+
+    /// A failure that Classify itself saw.
+    pub(super) fn own_error(kind: Kind, rule: &'static str, message: impl AsRef<str>) -> ModelError {
+        let mut error = ModelError::new(kind, message);
+        error.0.rule = Some(rule.into());
+        error
+    }
+
+    pub(super) fn timed_out(rule: &'static str, what: &str, limit: Duration) -> ModelError {
+        Self::own_error(Kind::Timeout, rule, format!("{what} {}", rounded(limit)))
+    }
+
+    pub(super) fn overdue(&self, stream: bool) -> ModelError {
+        let limit = self.settings.timeouts.for_answer(stream);
+        match stream {
+            true => Self::timed_out("timeout.first_token", "no first token within", limit),
+            false => Self::timed_out("timeout.response", "no answer within", limit),
+        }
+    }
+
+    /// Lists a failure as this attempt's outcome.
+    pub(super) fn fail(&self, error: ModelError) -> ModelError {
+        self.span.record("error.type", error.code());
+        self.call.fail(error, &self.target)
+    }
+
+    pub(super) fn first_token(&self) {
+        if self.call.is_observed() {
+            let after = self.sent_at.elapsed();
+            self.span.record("gen_ai.response.time_to_first_chunk", after.as_secs_f64());
+            self.call.emit(&Event::FirstToken { target: &self.target, after });
+        }
+    }
+
+    pub(super) fn succeed(&self, usage: Option<Usage>) {
+        if !self.call.is_observed() {
+            return;
+        }
+        self.call.span.record("gen_ai.response.model", self.target.model());
+        if let Some(usage) = usage {
+            self.span.record("gen_ai.usage.cache_read.input_tokens", usage.cached_input);
+            for span in [&self.span, &self.call.span] {
+                span.record("gen_ai.usage.input_tokens", usage.input)
+                    .record("gen_ai.usage.output_tokens", usage.output);
+            }
+        }
+        self.call.emit(&Event::Succeeded { target: &self.target, after: self.sent_at.elapsed(), usage });
+    }
+
+    /// Hands over a complete answer.
+    pub(super) fn deliver<R>(self, answer: R, usage: Option<Usage>) -> ModelResponse<R> {
+        self.first_token();
+        self.succeed(usage);
+        let mut response = ModelResponse::new(self.target, answer, usage);
+        response.meta.attempts = self.call.attempts();
+        response
+    }
+}

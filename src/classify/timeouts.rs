@@ -1,0 +1,68 @@
+use std::time::Duration;
+
+/// How long one attempt may take. The defaults cut off nothing that the official SDKs let through.
+///
+/// The connect timeout belongs to the HTTP client: see `Transport::reqwest`.
+///
+/// ```
+/// use std::time::Duration;
+/// use llm_tower::{ClassifyLayer, classify::Timeouts};
+///
+/// let timeouts = Timeouts::default().first_token(Duration::from_secs(30)).response(Duration::from_secs(120));
+/// let layer = ClassifyLayer::default().timeouts(timeouts);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timeouts {
+    first_token: Duration,
+    response: Option<Duration>,
+    pub(super) idle: Duration,
+    pub(super) stream: Option<Duration>,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self { first_token: Duration::from_secs(600), response: None, idle: Duration::from_secs(300), stream: None }
+    }
+}
+
+impl Timeouts {
+    /// The wait for a stream's first content. Keep-alives do not extend it. Default: 10 minutes.
+    #[must_use]
+    pub fn first_token(self, limit: Duration) -> Self {
+        Self { first_token: limit, ..self }
+    }
+
+    /// The wait for an answer that is not streamed. Default: the same as `first_token`.
+    #[must_use]
+    pub fn response(self, limit: Duration) -> Self {
+        Self { response: Some(limit), ..self }
+    }
+
+    /// The longest silence after a stream's first content. Time in which the caller is not reading does
+    /// not count. Default: 5 minutes.
+    #[must_use]
+    pub fn idle(self, limit: Duration) -> Self {
+        Self { idle: limit, ..self }
+    }
+
+    /// The longest that a stream may run, from the moment it is requested. Default: no limit.
+    #[must_use]
+    pub fn stream(self, limit: Duration) -> Self {
+        Self { stream: Some(limit), ..self }
+    }
+
+    pub(super) fn for_answer(&self, stream: bool) -> Duration {
+        self.response.filter(|_| !stream).unwrap_or(self.first_token)
+    }
+}
+
+/// When a stream is handed to the caller. Failures before that moment are retried unseen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Delivery {
+    /// At its first content. A later failure reaches the caller as an error.
+    #[default]
+    Live,
+    /// At its end, so that a break anywhere is retried. Past 64 MiB it turns live.
+    Buffered,
+}

@@ -1,0 +1,271 @@
+//! Watches a stream of any items: holds it until it commits, times it, and settles its guards at the end.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::task::{Context, Poll, ready};
+
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use tokio::time::Instant;
+use tower::BoxError;
+
+use super::Delivery;
+use super::exchange::Exchange;
+use crate::model::bounded::ScopeWatch;
+use crate::model::ending::Ending;
+use crate::model::time::{Alarm, later};
+use crate::wire::answer::Sign;
+use crate::wire::usage::Counts;
+use crate::{Kind, ModelError, ModelResponse};
+
+/// A stream commits once this much is held, whether or not content has come.
+const MAX_PREAMBLE_BYTES: usize = 4 << 20;
+pub(super) const MAX_BUFFERED_BYTES: usize = 64 << 20;
+
+/// How far an answer has come.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// The format is one whose proper end we can tell.
+    pub known: bool,
+    pub content: bool,
+    pub last: bool,
+    open: u64,
+    finished: u64,
+    may_be_empty: bool,
+    pub counts: Counts,
+}
+
+impl Progress {
+    pub(super) fn add(&mut self, sign: &Sign) {
+        // Events of a foreign format may be content, so they are not held back.
+        self.content |= sign.content || !(sign.known || self.known);
+        self.known |= sign.known;
+        self.last |= sign.last;
+        self.open |= sign.open;
+        self.finished |= sign.finished;
+        self.may_be_empty |= sign.may_be_empty;
+        self.counts.update(sign.counts);
+    }
+
+    fn is_finished(&self) -> bool {
+        self.finished != 0 && self.open & !self.finished == 0
+    }
+}
+
+/// Reads the items of one kind of stream.
+pub(super) trait Inspect<T>: Send {
+    /// Notes what an item says. On a failure, it cuts the item to the part that the caller may see.
+    fn item(&mut self, item: &mut Option<T>, progress: &mut Progress, exchange: &Exchange) -> Result<(), ModelError>;
+
+    /// Notes that no more items will come.
+    fn end(&mut self, _: &mut Progress, _: &Exchange) -> Result<(), ModelError> {
+        Ok(())
+    }
+
+    /// The memory that holding an item takes.
+    fn size(&self, item: &T) -> usize;
+}
+
+pub(super) struct Watched<T> {
+    source: Option<BoxStream<'static, Result<T, BoxError>>>,
+    inspector: Box<dyn Inspect<T>>,
+    /// Taken when the outcome is known, which also ends the call.
+    exchange: Option<Exchange>,
+    progress: Progress,
+    held: VecDeque<T>,
+    held_bytes: usize,
+    failure: Option<ModelError>,
+    ending: Ending,
+    /// Since when the reader has been waiting for the provider.
+    silent_since: Option<Instant>,
+    idle: std::time::Duration,
+    alarm: Alarm,
+    scope: ScopeWatch,
+}
+
+impl<T: Send + 'static> Watched<T> {
+    /// Reads until the stream commits. A failure before that is the attempt's, and can be retried.
+    pub(super) async fn commit(
+        source: BoxStream<'static, Result<T, BoxError>>,
+        inspector: impl Inspect<T> + 'static,
+        exchange: Exchange,
+    ) -> Result<ModelResponse<Self>, ModelError> {
+        let (target, call) = (exchange.target.clone(), exchange.call.clone());
+        let live = exchange.settings.delivery == Delivery::Live;
+        let mut stream = Self {
+            source: Some(source),
+            inspector: Box::new(inspector),
+            idle: exchange.settings.timeouts.idle,
+            exchange: Some(exchange),
+            progress: Progress::default(),
+            held: VecDeque::new(),
+            held_bytes: 0,
+            failure: None,
+            ending: Ending::default(),
+            silent_since: None,
+            alarm: Alarm::default(),
+            scope: ScopeWatch::default(),
+        };
+        let mut attempts = call.attempts();
+        let cap = if live { MAX_PREAMBLE_BYTES } else { MAX_BUFFERED_BYTES };
+        while stream.exchange.is_some() && !(live && stream.progress.content) && stream.held_bytes <= cap {
+            poll_fn(|cx| stream.poll_source(cx)).await;
+            tokio::task::consume_budget().await;
+        }
+        if let Some(error) = stream.failure.take_if(|_| !(live && stream.progress.content)) {
+            return Err(error);
+        }
+        if stream.failure.is_none() {
+            attempts = call.attempts();
+        }
+        let ending = stream.ending.clone();
+        let mut response = ModelResponse::new(target, stream, None);
+        (response.meta.attempts, response.meta.ending) = (attempts, Some(ending));
+        Ok(response)
+    }
+}
+
+impl<T> Watched<T> {
+    pub(super) fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<T, ModelError>>> {
+        loop {
+            if let Some(item) = self.held.pop_front() {
+                return Poll::Ready(Some(Ok(item)));
+            }
+            if self.source.is_none() {
+                return Poll::Ready(self.failure.take().map(Err));
+            }
+            ready!(self.poll_source(cx));
+        }
+    }
+
+    /// Whether the item just taken ends in the provider's own failing event.
+    pub(super) fn gave_failing_event(&self) -> bool {
+        self.held.is_empty() && self.failure.as_ref().is_some_and(|error| error.response().is_some())
+    }
+
+    /// Takes one step: an item, the end, or a timeout.
+    fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(source) = &mut self.source else { return Poll::Ready(()) };
+        let Some(exchange) = &self.exchange else {
+            // What follows the last event passes unread. Reading to the end frees the connection for reuse.
+            match source.poll_next_unpin(cx) {
+                Poll::Ready(Some(Ok(item))) => self.held.push_back(item),
+                Poll::Ready(_) => self.source = None,
+                Poll::Pending => {
+                    let since = *self.silent_since.get_or_insert_with(Instant::now);
+                    ready!(self.alarm.poll_at(later(since, self.idle.min(std::time::Duration::from_secs(1))), cx));
+                    self.source = None;
+                }
+            }
+            return Poll::Ready(());
+        };
+        let outcome = match (self.scope.poll(&exchange.call, cx), exchange.out_of_time(&self.progress)) {
+            (Poll::Ready(error), _) | (_, Some(error)) => Err(error),
+            _ => match source.poll_next_unpin(cx) {
+                Poll::Ready(Some(Ok(item))) => {
+                    let (mut item, had_content) = (Some(item), self.progress.content);
+                    let result = self.inspector.item(&mut item, &mut self.progress, exchange);
+                    self.silent_since = None;
+                    self.held_bytes =
+                        self.held_bytes.saturating_add(item.as_ref().map_or(0, |it| self.inspector.size(it)));
+                    self.held.extend(item);
+                    if self.progress.content && !had_content {
+                        exchange.first_token();
+                    }
+                    match result {
+                        Ok(()) if !self.progress.last => return Poll::Ready(()),
+                        Ok(()) => exchange.check_end(&self.progress),
+                        Err(error) => Err(error),
+                    }
+                }
+                Poll::Ready(None) => {
+                    self.source = None;
+                    self.inspector.end(&mut self.progress, exchange).and_then(|()| exchange.check_end(&self.progress))
+                }
+                Poll::Ready(Some(Err(error))) => {
+                    self.source = None;
+                    exchange.unless_finished(&self.progress, exchange.broken_stream(error))
+                }
+                Poll::Pending => {
+                    let stall = later(*self.silent_since.get_or_insert_with(Instant::now), self.idle);
+                    let due = if self.progress.content { stall } else { exchange.due(true) };
+                    ready!(self.alarm.poll_at(exchange.stream_end().map_or(due, |end| end.min(due)), cx));
+                    self.source = None;
+                    let stalled = || Exchange::timed_out("timeout.idle", "the stream was silent for", self.idle);
+                    exchange
+                        .unless_finished(&self.progress, exchange.out_of_time(&self.progress).unwrap_or_else(stalled))
+                }
+            },
+        };
+        self.conclude(outcome);
+        Poll::Ready(())
+    }
+
+    /// Settles the guards before the caller sees the last event: some clients stop reading there.
+    fn conclude(&mut self, outcome: Result<(), ModelError>) {
+        let Some(exchange) = self.exchange.take() else { return };
+        let usage = self.progress.counts.usage();
+        match outcome {
+            Ok(()) => {
+                exchange.succeed(usage);
+                self.ending.finish(Ok(usage));
+            }
+            Err(mut error) => {
+                self.source = None;
+                // Counts from before the finish are only the start of what was used.
+                error.0.usage = usage.filter(|_| self.progress.finished != 0);
+                let error = exchange.fail(error);
+                self.ending.finish(Err(&error));
+                self.failure = Some(error);
+            }
+        }
+    }
+}
+
+impl<T> Drop for Watched<T> {
+    fn drop(&mut self) {
+        if self.progress.is_finished() && !std::thread::panicking() {
+            self.conclude(Ok(()));
+        }
+        self.ending.abandon();
+    }
+}
+
+/// The rules for how a stream may end.
+impl Exchange {
+    fn stream_end(&self) -> Option<Instant> {
+        self.settings.timeouts.stream.map(|limit| later(self.sent_at, limit))
+    }
+
+    /// Checked before every item, since a provider that always has one ready never meets a timer.
+    fn out_of_time(&self, progress: &Progress) -> Option<ModelError> {
+        if !progress.content && Instant::now() >= self.due(true) {
+            return Some(self.overdue(true));
+        }
+        let limit = self.settings.timeouts.stream.filter(|&limit| self.sent_at.elapsed() >= limit)?;
+        Some(Self::timed_out("timeout.stream", "the stream ran for longer than", limit))
+    }
+
+    fn broken_stream(&self, error: BoxError) -> ModelError {
+        let mut error = self.transport_error(error);
+        error.0.undelivered = false;
+        error
+    }
+
+    /// After the finish reason the answer is whole, and only its usage can be lost.
+    fn unless_finished(&self, progress: &Progress, error: ModelError) -> Result<(), ModelError> {
+        if progress.is_finished() { self.check_end(progress) } else { Err(error) }
+    }
+
+    fn check_end(&self, progress: &Progress) -> Result<(), ModelError> {
+        let empty = || Err(Self::own_error(Kind::EmptyResponse, "stream.empty", "the stream ended with no content"));
+        match (progress.known, progress.is_finished(), progress.content) {
+            (true, false, _) => {
+                Err(Self::own_error(Kind::Network, "stream.cut", "the stream ended with no finish reason"))
+            }
+            (true, true, false) if !progress.may_be_empty && !self.asked.has_stop => empty(),
+            (false, _, false) if self.asked.generates => empty(),
+            _ => Ok(()),
+        }
+    }
+}

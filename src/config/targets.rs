@@ -1,0 +1,202 @@
+//! The sections that name targets: providers, routes, pools, limits, budgets and prices.
+
+use std::collections::BTreeMap;
+
+use super::Source;
+use super::file::{self, Count, File, Name, Payer, Positive};
+use crate::budget::{Budget, Price};
+use crate::limit::{Limits, Rate};
+use crate::{BudgetLayer, ConfigError, Destination, Provider, RateLimitLayer, Route, Routes, Target};
+
+pub(super) struct Targets<'a> {
+    file: &'a File,
+    source: Source<'a>,
+    providers: BTreeMap<&'a str, Provider>,
+}
+
+fn provider(name: &Name, entry: &file::Provider, source: Source<'_>) -> Result<Provider, ConfigError> {
+    let at = |value: &Name, key: &str| {
+        let (span, key) = (value.span(), format!("providers.{name}{key}"));
+        move |cause: ConfigError| source.error(span, key, cause)
+    };
+    if name.get_ref().is_empty() || name.get_ref().contains('/') {
+        return Err(at(name, "")(ConfigError::new("a provider's name cannot be empty or hold a slash")));
+    }
+    let url = entry
+        .base_url
+        .as_ref()
+        .map(|url| Provider::new("", url.get_ref()).map_err(at(url, ".base_url")))
+        .transpose()?;
+    let mut provider = match (&entry.preset, url) {
+        (Some(preset), _) => Provider::preset(preset.get_ref(), entry.base_url.as_ref().map(|url| &**url.get_ref()))
+            .map_err(at(preset, ".preset"))?,
+        (None, Some(plain)) => plain,
+        (None, None) => Provider::preset(name.get_ref(), None).map_err(|cause| {
+            at(name, "")(ConfigError::new(format!("it has no `base_url` or `preset`, and {cause}")))
+        })?,
+    };
+    provider = match &entry.api_key_env {
+        Some(variable) => provider.api_key_env(variable.get_ref()).map_err(at(variable, ".api_key_env"))?,
+        None => provider.usual_api_key().map_err(at(name, ""))?,
+    };
+    for (header, value) in &entry.headers {
+        provider = provider.header(header.get_ref(), value).map_err(at(header, ".headers"))?;
+    }
+    for header in &entry.forward_headers {
+        provider = provider.forward_header(header.get_ref()).map_err(at(header, ".forward_headers"))?;
+    }
+    let provider = entry.api.into_iter().fold(provider.named(name.get_ref()), Provider::api);
+    Ok(entry.max_output_tokens.map(|cap| cap.0).into_iter().fold(provider, Provider::output_cap))
+}
+
+impl<'a> Targets<'a> {
+    pub(super) fn read(file: &'a File, source: Source<'a>) -> Result<Self, ConfigError> {
+        let providers =
+            file.providers.iter().map(|(name, entry)| Ok((&**name.get_ref(), provider(name, entry, source)?)));
+        Ok(Self { file, source, providers: providers.collect::<Result<_, ConfigError>>()? })
+    }
+
+    /// Splits `provider/model` at its first slash.
+    fn resolve<'n>(&self, name: &'n Name, key: &str) -> Result<(&Provider, &'n str), ConfigError> {
+        let error = |cause: String| self.source.error(name.span(), key, cause);
+        let parts = name.get_ref().split_once('/').map(|(provider, model)| (provider.trim(), model.trim()));
+        let (provider, model) = parts
+            .filter(|(_, model)| !model.is_empty())
+            .ok_or_else(|| error(format!("`{name}` is not of the form provider/model")))?;
+        let known = || self.providers.keys().copied().collect::<Vec<_>>().join(", ");
+        let found = self
+            .providers
+            .get(provider)
+            .ok_or_else(|| error(format!("no provider is named `{provider}`; the providers are: {}", known())))?;
+        Ok((found, model))
+    }
+
+    fn destination(&self, name: &Name, key: &str) -> Result<Destination, ConfigError> {
+        self.resolve(name, key).map(|(provider, model)| provider.model(model))
+    }
+
+    /// A target that settings are made for. A misspelt model would silently have none, so it must be in a route.
+    fn target(&self, name: &Name, key: &str) -> Result<Target, ConfigError> {
+        let (provider, model) = self.resolve(name, key)?;
+        let target = provider.target(model);
+        if model != "*" && !self.routed().any(|routed| routed == target) {
+            return Err(self.source.error(name.span(), key, format!("no route has the target `{name}`")));
+        }
+        Ok(target)
+    }
+
+    fn routed(&self) -> impl Iterator<Item = Target> {
+        let in_routes = self
+            .file
+            .routes
+            .values()
+            .flat_map(|route| route.targets.get_ref().iter().chain(route.on.values().flatten()));
+        let names = in_routes.chain(self.file.pools.values().flat_map(BTreeMap::keys));
+        names.filter_map(|name| self.resolve(name, "").ok()).map(|(provider, model)| provider.target(model))
+    }
+
+    pub(super) fn routes(&self) -> Result<Routes, ConfigError> {
+        if self.file.routes.is_empty() {
+            return Err(ConfigError::new(
+                "there are no routes; add one such as [routes.chat] with targets = [\"provider/model\"]",
+            ));
+        }
+        self.file.routes.iter().try_fold(Routes::default(), |routes, (name, entry)| {
+            let key = format!("routes.{name}.targets");
+            if entry.targets.get_ref().is_empty() {
+                return Err(self.source.error(entry.targets.span(), key, "a route needs at least one target"));
+            }
+            let mut route = Route::default();
+            for step in entry.targets.get_ref() {
+                route = route.pool(self.step(step, &key)?);
+            }
+            for (kind, steps) in &entry.on {
+                let steps = steps.iter().map(|step| self.step(step, &format!("routes.{name}.on.{kind}")));
+                route = route.on(*kind, steps.collect::<Result<Vec<_>, _>>()?.concat());
+            }
+            Ok(routes.route(name.get_ref(), route))
+        })
+    }
+
+    /// One target, or the members of the pool of that name.
+    fn step(&self, name: &Name, key: &str) -> Result<Vec<Destination>, ConfigError> {
+        let Some((pool, members)) = self.file.pools.get_key_value(name) else {
+            return Ok(vec![self.destination(name, key)?]);
+        };
+        let key = format!("pools.{pool}");
+        if members.is_empty() {
+            return Err(self.source.error(pool.span(), key, "a pool needs at least one member"));
+        }
+        members.iter().map(|(member, weight)| Ok(self.destination(member, &key)?.weight(*weight))).collect()
+    }
+
+    pub(super) fn limiter(&self) -> Result<RateLimitLayer, ConfigError> {
+        self.file.limits.iter().try_fold(RateLimitLayer::default(), |limiter, (name, entry)| {
+            let key = format!("limits.\"{name}\"");
+            let tokens = [entry.tokens_per_minute, entry.input_tokens_per_minute, entry.output_tokens_per_minute];
+            if entry.request_burst.is_some() && entry.requests_per_minute.is_none()
+                || entry.token_burst.is_some() && tokens.iter().all(Option::is_none)
+            {
+                return Err(self.source.error(name.span(), key, "a burst needs a rate per minute"));
+            }
+            let mut limits =
+                entry.concurrency.map(|calls| calls.0).into_iter().fold(Limits::default(), Limits::concurrency);
+            limits = rate(entry.requests_per_minute, entry.request_burst).into_iter().fold(limits, Limits::requests);
+            for (amount, set) in tokens.into_iter().zip([Limits::tokens, Limits::input_tokens, Limits::output_tokens]) {
+                limits = rate(amount, entry.token_burst).into_iter().fold(limits, set);
+            }
+            Ok(match &entry.targets {
+                None => limiter.limit(self.target(name, &key)?, limits),
+                Some(names) => {
+                    let targets: Result<Vec<_>, _> = names.iter().map(|name| self.target(name, &key)).collect();
+                    limiter.shared_limit(name.get_ref(), targets?, limits)
+                }
+            })
+        })
+    }
+
+    pub(super) fn budgets(&self) -> Result<Option<BudgetLayer>, ConfigError> {
+        let budgets: Result<Vec<_>, _> =
+            self.file.budgets.iter().map(|(name, entry)| self.budget(name, entry)).collect();
+        let mut layer = self
+            .file
+            .spending
+            .max_output_tokens
+            .map(|cap| cap.0)
+            .into_iter()
+            .fold(BudgetLayer::new(budgets?), BudgetLayer::max_output);
+        for (name, entry) in &self.file.prices {
+            let price = Price::per_million(entry.input.0, entry.output.0);
+            let price = entry.cached_input.map(|it| it.0).into_iter().fold(price, Price::cached_input);
+            layer = layer.price(self.target(name, &format!("prices.\"{name}\""))?, price);
+        }
+        if let Some((budget, target)) = self.routed().find_map(|target| Some((layer.lacks_price(&target)?, target))) {
+            let span = self.file.budgets.keys().find(|name| name.get_ref() == budget).map_or(0..0, Name::span);
+            let cause = format!("it counts money, so add [prices.\"{}/{}\"]", target.provider(), target.model());
+            return Err(self.source.error(span, format!("budgets.{budget}"), cause));
+        }
+        Ok(Some(layer).filter(|_| !self.file.budgets.is_empty()))
+    }
+
+    fn budget(&self, name: &Name, entry: &file::Budget) -> Result<Budget, ConfigError> {
+        let key = format!("budgets.{name}");
+        let budget = match (entry.tokens, entry.money) {
+            (Some(tokens), None) => Budget::tokens(name.get_ref(), tokens.0 as u64),
+            (None, Some(money)) => Budget::money(name.get_ref(), money.0),
+            _ => return Err(self.source.error(name.span(), key, "set one of `tokens` and `money`")),
+        };
+        let budget = match entry.per {
+            Some(Payer::Tenant) => budget.per_tenant(),
+            Some(Payer::Run) => budget.per_run(),
+            None => budget,
+        };
+        let budget = entry.every.map(|period| period.0).into_iter().fold(budget, Budget::every);
+        let budget = if entry.allow_without_store { budget.allow_without_store() } else { budget };
+        entry.targets.iter().try_fold(budget, |budget, name| Ok(budget.for_target(self.target(name, &key)?)))
+    }
+}
+
+fn rate(per_minute: Option<Positive>, burst: Option<Count>) -> Option<Rate> {
+    let Positive(amount) = per_minute?;
+    Some(Rate { amount, per_second: amount / 60.0, burst: burst.map_or(amount.max(1.0), |burst| burst.0.into()) })
+}

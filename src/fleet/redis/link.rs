@@ -1,0 +1,90 @@
+//! One multiplexed connection to a server or a cluster, made again in the background when it breaks.
+
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, FutureExt, Shared};
+use parking_lot::Mutex;
+use redis::aio::MultiplexedConnection;
+use redis::cluster::ClusterClient;
+use redis::cluster_async::ClusterConnection;
+use redis::{AsyncConnectionConfig, Client, FromRedisValue, ScriptInvocation};
+use tower::BoxError;
+
+/// A request that takes longer condemns its connection, which may have died without a word.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+enum Connection {
+    Server(MultiplexedConnection),
+    Cluster(ClusterConnection),
+}
+
+type Connecting = Shared<BoxFuture<'static, Result<Connection, String>>>;
+
+pub(super) struct Link {
+    client: Client,
+    url: String,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    connecting: Option<Connecting>,
+    /// Since when requests have gone out with no answer coming back.
+    silent_since: Option<tokio::time::Instant>,
+}
+
+impl Link {
+    pub(super) fn new(url: &str) -> redis::RedisResult<Self> {
+        Ok(Self { client: Client::open(url)?, url: url.to_owned(), state: Mutex::default() })
+    }
+
+    pub(super) async fn run<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Result<T, BoxError> {
+        let connecting = self.connection();
+        let result = match connecting.await {
+            Ok(Connection::Server(mut server)) => script.invoke_async(&mut server).await,
+            Ok(Connection::Cluster(mut cluster)) => script.invoke_async(&mut cluster).await,
+            Err(cause) => {
+                *self.state.lock() = State::default();
+                return Err(cause.into());
+            }
+        };
+        let mut state = self.state.lock();
+        state.silent_since = None;
+        // After a failover the old primary answers READONLY, and the address leads to a new one.
+        if result.as_ref().is_err_and(|error| {
+            error.is_io_error() || error.is_unrecoverable_error() || error.code() == Some("READONLY")
+        }) {
+            state.connecting = None;
+        }
+        Ok(result?)
+    }
+
+    fn connection(&self) -> Connecting {
+        let mut state = self.state.lock();
+        if state.silent_since.get_or_insert_with(tokio::time::Instant::now).elapsed() > PATIENCE {
+            *state = State::default();
+        }
+        let start = || {
+            // A task of its own, so that callers who give up after 100 ms do not abort it.
+            let task = tokio::spawn(connect(self.client.clone(), self.url.clone()));
+            task.map(|made| made.map_err(|error| error.to_string())?.map_err(|error| error.to_string()))
+                .boxed()
+                .shared()
+        };
+        state.connecting.get_or_insert_with(start).clone()
+    }
+}
+
+async fn connect(client: Client, url: String) -> redis::RedisResult<Connection> {
+    let config =
+        AsyncConnectionConfig::new().set_connection_timeout(Some(PATIENCE)).set_response_timeout(Some(PATIENCE));
+    let mut server = client.get_multiplexed_async_connection_with_config(&config).await?;
+    // Where ACLs forbid INFO, the server is taken to stand alone.
+    let info: String = redis::cmd("INFO").arg("cluster").query_async(&mut server).await.unwrap_or_default();
+    if !info.contains("cluster_enabled:1") {
+        return Ok(Connection::Server(server));
+    }
+    let cluster = ClusterClient::builder([url]).connection_timeout(PATIENCE).response_timeout(PATIENCE).build()?;
+    cluster.get_async_connection().await.map(Connection::Cluster)
+}

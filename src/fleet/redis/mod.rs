@@ -1,0 +1,167 @@
+//! The [`Store`] on Redis: key names and arguments here, decisions in the Lua scripts beside this file.
+
+mod link;
+
+use std::fmt;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use redis::{Script, ScriptInvocation};
+use serde_json::json;
+use tower::BoxError;
+
+use self::link::Link;
+use super::{Admission, Charge, Claim, LEASE, Notice, Settlement, Store};
+use crate::ConfigError;
+use crate::model::target::escape;
+use crate::model::time::FOREVER;
+
+/// Changes when stored values change meaning.
+const FORMAT: &str = "v1";
+
+macro_rules! script {
+    ($file:literal) => {
+        LazyLock::new(|| Script::new(concat!(include_str!("clock.lua"), include_str!($file))))
+    };
+}
+
+static LIMITS: LazyLock<Script> = script!("limits.lua");
+static BUDGETS: LazyLock<Script> = script!("budgets.lua");
+static ROSTER: LazyLock<Script> = script!("roster.lua");
+
+/// A [`Store`] on Redis or Valkey, alone or in a cluster.
+pub struct RedisStore {
+    link: Link,
+    prefix: String,
+}
+
+impl RedisStore {
+    /// Takes `redis://[user:password@]host[:port][/db]`, or `rediss://` for TLS. For a cluster, name any node.
+    pub fn open(url: &str) -> Result<Self, ConfigError> {
+        // The URL can hold a password, so it stays out of the message.
+        let link = Link::new(url.trim())
+            .map_err(|_| ConfigError::new("not a Redis URL: write redis://host:port or rediss://host:port"))?;
+        Ok(Self { link, prefix: "llm-tower".to_owned() })
+    }
+
+    /// Sets what every key begins with. Processes with the same prefix are one fleet. Default: `llm-tower`.
+    #[must_use]
+    pub fn prefix(self, prefix: &str) -> Self {
+        Self { prefix: escape(prefix).to_string(), ..self }
+    }
+
+    /// Keys with the same `tag` share a hash slot.
+    fn key(&self, tag: &str, name: &str) -> String {
+        format!("{}:{FORMAT}:{{{tag}}}:{name}", self.prefix)
+    }
+
+    fn invoke(
+        &self,
+        script: &'static Script,
+        tag: &str,
+        names: &[&str],
+        call: &serde_json::Value,
+    ) -> ScriptInvocation<'static> {
+        let mut invocation = script.prepare_invoke();
+        names.iter().for_each(|name| _ = invocation.key(self.key(tag, name)));
+        invocation.arg(call.to_string());
+        invocation
+    }
+
+    async fn limits<T: redis::FromRedisValue>(
+        &self,
+        claim: &Claim,
+        mut call: serde_json::Value,
+    ) -> Result<T, BoxError> {
+        call["id"] = claim.id.as_str().into();
+        call["limits"] = json!(claim.limits);
+        call["concurrency"] = claim.concurrency.unwrap_or(0).into();
+        call["lease"] = millis(LEASE).into();
+        let names = ["buckets", "claims", "leases", "line", "seen"];
+        self.link.run(&self.invoke(&LIMITS, &format!("limit:{}", claim.key), &names, &call)).await
+    }
+
+    async fn budgets<T: redis::FromRedisValue>(
+        &self,
+        op: &str,
+        id: &str,
+        charges: &[Charge],
+        used: &[u64],
+    ) -> Result<T, BoxError> {
+        let accounts: Vec<String> = charges.iter().map(|charge| format!("account:{}", charge.account)).collect();
+        let names: Vec<&str> = ["holds", "settled"].into_iter().chain(accounts.iter().map(String::as_str)).collect();
+        let charges: Vec<_> =
+            charges.iter().map(|it| json!([it.amount, it.cap, it.period.map_or(0, millis)])).collect();
+        let call = json!({"op": op, "id": id, "charges": charges, "used": used});
+        self.link.run(&self.invoke(&BUDGETS, "budgets", &names, &call)).await
+    }
+
+    async fn roster<T: redis::FromRedisValue>(&self, call: serde_json::Value) -> Result<T, BoxError> {
+        self.link.run(&self.invoke(&ROSTER, "fleet", &["processes", "circuits", "notices"], &call)).await
+    }
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.min(FOREVER).as_micros().div_ceil(1_000) as u64
+}
+
+#[async_trait]
+impl Store for RedisStore {
+    async fn heartbeat(&self, process: &str) -> Result<u32, BoxError> {
+        self.roster(json!({"op": "heartbeat", "process": process})).await
+    }
+
+    async fn reserve(&self, claim: &Claim) -> Result<Admission, BoxError> {
+        let call = json!({"op": "reserve", "cost": claim.cost, "max_wait": claim.max_wait.as_millis() as u64});
+        let (answer, wait): (String, u64) = self.limits(claim, call).await?;
+        let wait = Duration::from_millis(wait);
+        Ok(match &*answer {
+            "now" => Admission::Now,
+            "reserved" => Admission::Reserved(wait),
+            "paused" => Admission::Paused(wait),
+            _ => Admission::Busy(wait),
+        })
+    }
+
+    async fn renew(&self, claim: &Claim) -> Result<(), BoxError> {
+        self.limits(claim, json!({"op": "renew"})).await
+    }
+
+    async fn settle(&self, settlement: &Settlement) -> Result<(), BoxError> {
+        let Settlement { claim, refund, reported, pause, succeeded } = settlement;
+        self.limits(claim, json!({"op": "settle", "refund": refund, "reported": reported, "pause": pause.map_or(0, millis), "succeeded": succeeded})).await
+    }
+
+    async fn announce(&self, notice: &Notice) -> Result<(), BoxError> {
+        let (key, text) = (notice.target.store_key(), serde_json::to_string(notice)?);
+        self.roster(json!({"op": "announce", "key": key, "notice": text, "open_for": millis(notice.open_for)})).await
+    }
+
+    async fn open_circuits(&self) -> Result<Vec<Notice>, BoxError> {
+        let open: Vec<(String, u64)> = self.roster(json!({"op": "circuits"})).await?;
+        // A newer release in the same fleet may know kinds that this one does not.
+        let read = |(text, left): (String, u64)| {
+            Some(Notice { open_for: Duration::from_millis(left), ..serde_json::from_str(&text).ok()? })
+        };
+        Ok(open.into_iter().filter_map(read).collect())
+    }
+
+    async fn hold(&self, id: &str, charges: &[Charge]) -> Result<Option<usize>, BoxError> {
+        self.budgets("hold", id, charges, &[]).await
+    }
+
+    async fn spend(&self, id: &str, charges: &[Charge], used: &[u64]) -> Result<(), BoxError> {
+        self.budgets("spend", id, charges, used).await
+    }
+
+    async fn spent(&self, account: &str) -> Result<u64, BoxError> {
+        self.budgets("spent", "", &[Charge { account: account.to_owned(), amount: 0, cap: 0, period: None }], &[]).await
+    }
+}
+
+impl fmt::Debug for RedisStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisStore").field("prefix", &self.prefix).finish_non_exhaustive()
+    }
+}

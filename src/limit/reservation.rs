@@ -1,0 +1,198 @@
+//! One call's claim on a target's limits, from the queue to the answer's last event.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::meters::{Ticket, cost_of};
+use super::queue::{Place, Progress};
+use super::sharing::Lease;
+use super::{Cell, Settings};
+use crate::model::call::Call;
+use crate::model::ending::{Guard, Outcome};
+use crate::model::error::Refusal;
+use crate::model::report::{METERS, Report};
+use crate::model::request::MAX_QUEUE_WAIT;
+use crate::model::time::{Alarm, later};
+use crate::{Estimate, Event, Kind, ModelError, ModelRequest, Priority, Target, Usage};
+
+/// What one step of priority is worth in waiting time.
+const PRIORITY_STEP: Duration = Duration::from_secs(30);
+
+pub struct Reservation {
+    pub(super) cell: Arc<Cell>,
+    call: Arc<Call>,
+    estimate: Estimate,
+    pub(super) ticket: Option<Ticket>,
+    sent_before: u32,
+    waiting: Option<Box<Waiting>>,
+    pub(super) lease: Option<Box<Lease>>,
+}
+
+struct Waiting {
+    target: Target,
+    place: Place,
+    since: Instant,
+    alarm: Alarm,
+}
+
+/// The time by which a call must have left the queue.
+pub(super) fn give_up<P>(request: &mut ModelRequest<P>, now: Instant) -> Instant {
+    let patience = request.patience.max_wait().map_or(MAX_QUEUE_WAIT, |wait| wait.min(MAX_QUEUE_WAIT));
+    later(now, patience).min(request.call().deadline())
+}
+
+impl Reservation {
+    /// Takes room at once if there is any, and otherwise a place in the queue.
+    pub(super) fn request<P>(
+        cell: Arc<Cell>,
+        estimate: Estimate,
+        request: &mut ModelRequest<P>,
+    ) -> Result<Self, ModelError> {
+        let (call, now) = (request.call().clone(), Instant::now());
+        let mut reservation =
+            Self { cell, sent_before: call.sent(), call, estimate, ticket: None, waiting: None, lease: None };
+        let mut queue = reservation.cell.queue.lock();
+        if let Some(fleet) = &reservation.cell.settings.fleet {
+            queue.meters.share = fleet.share().into();
+        }
+        if let Some(limit) = queue.meters.exceeded_by(estimate) {
+            let message = format!("a request of about {} tokens can never pass a limit of {limit}", estimate.input);
+            return Err(ModelError::refused(Refusal::NeverFits, Kind::RequestTooLarge, message));
+        }
+        let cost = queue.meters.cost(estimate);
+        if queue.depth() == 0
+            && let Some(ticket) = queue.try_admit(cost, now)
+        {
+            drop(queue);
+            reservation.ticket = Some(ticket);
+            return Ok(reservation);
+        }
+        let priority = request.options().map_or(Priority::Normal, |options| options.priority);
+        let arrival = reservation.call.started + PRIORITY_STEP * priority as u32;
+        let mut place = Place { arrival, is_first_try: reservation.sent_before == 0, id: 0 };
+        let expected = queue.join(&mut place, cost, give_up(request, now), now)?;
+        let depth = queue.depth();
+        drop(queue);
+        let target = request.target();
+        reservation.waiting =
+            Some(Box::new(Waiting { target: target.clone(), place, since: now, alarm: Alarm::default() }));
+        reservation.call.emit(&Event::Queued { target, depth, expected });
+        Ok(reservation)
+    }
+
+    pub(super) fn poll_admitted(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ModelError>> {
+        while let Some(waiting) = &mut self.waiting {
+            let progress = self.cell.queue.lock().poll(waiting.place, cx.waker(), Instant::now());
+            match progress {
+                Progress::WakeAt(at) => ready!(waiting.alarm.poll_at(at, cx)),
+                Progress::Admitted(ticket) => {
+                    self.ticket = Some(ticket);
+                    self.stop_waiting();
+                }
+                Progress::Refused(error) => {
+                    self.stop_waiting();
+                    return Poll::Ready(Err(error));
+                }
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn stop_waiting(&mut self) {
+        if let Some(waiting) = self.waiting.take().filter(|_| self.call.is_observed()) {
+            let depth = self.cell.queue.lock().depth();
+            self.call.emit(&Event::Dequeued { target: &waiting.target, depth, waited: waiting.since.elapsed() });
+        }
+    }
+
+    pub(super) fn fail(&self, error: impl Into<tower::BoxError>, target: &Target) -> ModelError {
+        self.call.fail(error, target)
+    }
+
+    /// Takes in the response's headers, which come before a stream's usage.
+    pub(super) fn learn(&mut self, report: &Report) {
+        let (Some(ticket), now) = (&self.ticket, Instant::now()) else { return };
+        let mut queue = self.cell.queue.lock();
+        queue.meters.learn(ticket, report, now);
+        queue.advance(None, now);
+        drop(queue);
+        if let Some(lease) = &mut self.lease {
+            lease.report = Some(*report);
+        }
+    }
+
+    /// Pauses the target if the failure calls for it, and returns for how long.
+    pub(super) fn pause_after(&mut self, error: &ModelError) -> Option<Duration> {
+        let ticket = self.ticket.as_ref().filter(|_| pauses(&self.cell.settings, error))?;
+        let (mut queue, now) = (self.cell.queue.lock(), Instant::now());
+        let (latest, stated) = (queue.meters.serial, error.retry_after());
+        let guess = if error.kind() == Kind::RateLimited {
+            queue.throttle.adapt(ticket, latest, stated)
+        } else {
+            Duration::from_secs(1)
+        };
+        let wait = stated.unwrap_or(guess);
+        queue.throttle.pause(wait, error.summary(), latest, now);
+        queue.wake_outlasted(now);
+        drop(queue);
+        if let Some(lease) = &mut self.lease {
+            lease.pause = Some(wait);
+        }
+        Some(wait)
+    }
+
+    /// Frees the slot. A sent call that reports no usage keeps its reservation.
+    pub(super) fn release(&mut self, was_delivered: bool, usage: Option<Usage>, succeeded: bool) {
+        let Some(ticket) = self.ticket.take() else { return };
+        let was_sent = was_delivered && (succeeded || self.call.sent() != self.sent_before);
+        let used = usage.map(cost_of).or((!was_sent).then_some([0.0; METERS]));
+        let mut queue = self.cell.queue.lock();
+        queue.meters.in_flight -= 1;
+        if succeeded {
+            queue.throttle.succeed(&ticket);
+        }
+        if let Some(usage) = usage {
+            queue.meters.correct(self.estimate, usage);
+        }
+        if used.is_some() || queue.depth() > 0 {
+            let now = Instant::now();
+            queue.meters.settle(&ticket, &used.unwrap_or(ticket.cost), now);
+            queue.advance(None, now);
+        }
+        drop(queue);
+        if let Some(mut lease) = self.lease.take() {
+            (lease.used, lease.succeeded) = (used.unwrap_or(ticket.cost), succeeded);
+        }
+    }
+}
+
+fn pauses(settings: &Settings, error: &ModelError) -> bool {
+    let by_default =
+        error.kind() == Kind::RateLimited || error.kind() == Kind::Overloaded && error.retry_after().is_some();
+    !error.is_refusal() && !error.ends_call() && settings.pauses.get(&error.kind()).copied().unwrap_or(by_default)
+}
+
+impl Guard for Reservation {
+    fn settle(&mut self, outcome: Outcome<'_>) {
+        match outcome {
+            Ok(usage) => self.release(true, usage, true),
+            Err(error) => {
+                self.pause_after(error);
+                self.release(true, error.0.usage, false);
+            }
+        }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        if let Some(waiting) = &self.waiting {
+            self.cell.queue.lock().leave(waiting.place, Instant::now());
+            self.stop_waiting();
+        }
+        self.release(true, None, false);
+    }
+}

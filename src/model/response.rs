@@ -1,0 +1,123 @@
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+use super::ending::{Ending, Guard};
+use super::report::Report;
+use crate::{Action, Attempt, Target, Usage};
+
+/// A good answer, who served it, its usage, and the attempts that came before.
+///
+/// It dereferences to the answer, which over HTTP is an `http::Response<`[`Body`](crate::Body)`>`.
+pub struct ModelResponse<R = http::Response<crate::Body>> {
+    answer: R,
+    pub(crate) meta: Meta,
+}
+
+/// All of a response but the answer.
+pub struct Meta {
+    pub(crate) target: Target,
+    pub(crate) usage: Option<Usage>,
+    pub(crate) attempts: Vec<Attempt>,
+    pub(crate) report: Option<Box<Report>>,
+    /// Set while the answer is a stream that has yet to end.
+    pub(crate) ending: Option<Ending>,
+}
+
+impl Meta {
+    /// Settles a guard when the answer is complete: now, or at a stream's last event.
+    pub(crate) fn hold(&self, mut guard: impl Guard) {
+        match &self.ending {
+            Some(ending) => ending.attach(guard),
+            None => guard.settle(Ok(self.usage)),
+        }
+    }
+}
+
+impl<R> ModelResponse<R> {
+    /// A complete answer, for a service that does its own classifying.
+    pub fn new(target: Target, answer: R, usage: Option<Usage>) -> Self {
+        Self { answer, meta: Meta { target, usage, attempts: Vec::new(), report: None, ending: None } }
+    }
+
+    /// Who served the answer.
+    pub fn target(&self) -> &Target {
+        &self.meta.target
+    }
+
+    /// The usage that the provider reported. A stream has it once it has been read to its end.
+    pub fn usage(&self) -> Option<Usage> {
+        self.meta.usage.or_else(|| self.meta.ending.as_ref()?.usage())
+    }
+
+    /// The attempts that failed before this one, in order.
+    pub fn attempts(&self) -> &[Attempt] {
+        &self.meta.attempts
+    }
+
+    /// Whether the answer is to a request that a compactor made smaller.
+    pub fn was_compacted(&self) -> bool {
+        self.attempts().iter().any(|attempt| attempt.action == Action::Compacted && attempt.target == *self.target())
+    }
+
+    /// Unwraps the answer.
+    pub fn into_inner(self) -> R {
+        self.answer
+    }
+
+    /// Changes the answer and keeps the rest.
+    pub fn map<T>(self, change: impl FnOnce(R) -> T) -> ModelResponse<T> {
+        ModelResponse { answer: change(self.answer), meta: self.meta }
+    }
+}
+
+impl<R> Deref for ModelResponse<R> {
+    type Target = R;
+
+    fn deref(&self) -> &R {
+        &self.answer
+    }
+}
+
+impl<R> DerefMut for ModelResponse<R> {
+    fn deref_mut(&mut self) -> &mut R {
+        &mut self.answer
+    }
+}
+
+impl<R> fmt::Debug for ModelResponse<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ModelResponse")
+            .field("target", self.target())
+            .field("usage", &self.usage())
+            .field("attempts", &self.attempts())
+            .finish_non_exhaustive()
+    }
+}
+
+/// A response that is known to be good: a [`ModelResponse`].
+///
+/// The policy layers require it, because over raw HTTP they would take a 429 for a success:
+///
+/// ```compile_fail,E0277
+/// use llm_tower::{ModelRequest, RetryLayer};
+/// use tower::{Layer, Service, service_fn};
+///
+/// fn callable(_: impl Service<ModelRequest>) {}
+/// let raw = service_fn(|_: ModelRequest| async { Ok::<_, std::io::Error>(http::Response::new(())) });
+/// callable(RetryLayer::default().layer(raw));
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` has not been classified, so this layer would take a 429 for a success",
+    label = "this service needs a `ClassifyLayer`",
+    note = "add `.layer(ClassifyLayer::default())` as the last layer, directly above your service"
+)]
+pub trait Classified {
+    #[doc(hidden)]
+    fn meta(&mut self) -> &mut Meta;
+}
+
+impl<R> Classified for ModelResponse<R> {
+    fn meta(&mut self) -> &mut Meta {
+        &mut self.meta
+    }
+}

@@ -1,0 +1,39 @@
+//! Time arithmetic that cannot overflow, whatever a provider or a setting says.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::{Instant, Sleep};
+
+/// Stands for "never" while staying safe to add to an instant.
+pub(crate) const FOREVER: Duration = Duration::from_secs(10 * 365 * 86_400);
+
+pub(crate) fn later(now: Instant, wait: Duration) -> Instant {
+    now + wait.min(FOREVER)
+}
+
+/// Negative numbers and NaN are no time at all.
+pub(crate) fn seconds(value: f64) -> Duration {
+    Duration::from_secs_f64(value.max(0.0).min(FOREVER.as_secs_f64()))
+}
+
+/// Prints a duration to the millisecond.
+pub(crate) fn rounded(duration: Duration) -> impl fmt::Display {
+    humantime::format_duration(Duration::from_millis(duration.min(FOREVER).as_millis() as u64))
+}
+
+/// A timer that costs nothing until something has to wait for it.
+#[derive(Debug, Default)]
+pub(crate) struct Alarm(Option<Pin<Box<Sleep>>>);
+
+impl Alarm {
+    pub(crate) fn poll_at(&mut self, at: Instant, cx: &mut Context<'_>) -> Poll<()> {
+        let sleep = self.0.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(at)));
+        if sleep.deadline() != at {
+            sleep.as_mut().reset(at);
+        }
+        sleep.as_mut().poll(cx)
+    }
+}

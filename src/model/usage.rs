@@ -1,0 +1,61 @@
+use serde::{Deserialize, Serialize};
+
+/// The tokens that a provider says an answer used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Usage {
+    /// All input tokens, cached ones included.
+    pub input: u32,
+    /// All output tokens, reasoning included.
+    pub output: u32,
+    /// The part of the input that was read from the provider's cache.
+    pub cached_input: u32,
+}
+
+impl Usage {
+    /// Usage with nothing cached.
+    pub const fn new(input: u32, output: u32) -> Self {
+        Self { input, output, cached_input: 0 }
+    }
+
+    /// Input and output together.
+    pub const fn total(&self) -> u64 {
+        self.input as u64 + self.output as u64
+    }
+}
+
+/// The tokens that a request is expected to use. Limits and budgets reserve this much, then settle.
+///
+/// ```
+/// let estimate = llm_tower::Estimate::exact(1_200).with_output_cap(300);
+/// assert_eq!(estimate.output_cap, Some(300));
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Estimate {
+    /// Tokens in the prompt.
+    pub input: u32,
+    /// The most that the answer may hold, where the request says so.
+    pub output_cap: Option<u32>,
+    /// Whether a tokenizer counted the input. Rough counts are corrected from real usage.
+    pub exact: bool,
+}
+
+impl Estimate {
+    /// A guess at the input.
+    pub const fn rough(input: u32) -> Self {
+        Self { input, output_cap: None, exact: false }
+    }
+
+    /// A tokenizer's count of the input.
+    pub const fn exact(input: u32) -> Self {
+        Self { input, output_cap: None, exact: true }
+    }
+
+    /// Adds the request's output cap.
+    #[must_use]
+    pub const fn with_output_cap(mut self, tokens: u32) -> Self {
+        self.output_cap = Some(tokens);
+        self
+    }
+}

@@ -1,0 +1,125 @@
+use std::collections::{HashMap, VecDeque};
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tower::{BoxError, Service};
+
+use super::{Answer, ScriptedBody};
+use crate::{HttpRequest, ModelRequest};
+
+/// Requests past this many are counted, and the oldest are no longer kept.
+const MAX_KEPT: usize = 1_000;
+
+type Responder = Arc<dyn Fn(&Received) -> Answer + Send + Sync>;
+
+/// A provider that does as it is told, by model name. Clones share the scripts and the log.
+///
+/// It is a `Service<ModelRequest>` that works on a paused clock, and [`serve`](Self::serve) puts it on a
+/// real socket. A model with no script gets a 404.
+#[derive(Clone, Default)]
+pub struct ScriptedProvider {
+    state: Arc<Mutex<State>>,
+    /// Each open call holds a clone of the inner one.
+    open: Arc<Arc<()>>,
+}
+
+#[derive(Default)]
+struct State {
+    responders: HashMap<String, (Responder, usize)>,
+    received: VecDeque<Received>,
+}
+
+/// A request that a [`ScriptedProvider`] got.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Received {
+    /// The model that it was for.
+    pub model: String,
+    /// How many requests for that model came before it.
+    pub number: usize,
+    /// When it came.
+    pub at: Instant,
+    /// The request.
+    pub request: HttpRequest,
+}
+
+impl ScriptedProvider {
+    /// Gives a model these answers in order, and the last one from then on.
+    #[must_use]
+    pub fn script(self, model: &str, answers: impl IntoIterator<Item = Answer>) -> Self {
+        let answers: Vec<Answer> = answers.into_iter().collect();
+        self.respond(model, move |received| {
+            answers.get(received.number).or(answers.last()).cloned().unwrap_or_else(not_found)
+        })
+    }
+
+    /// Has a function answer for a model.
+    #[must_use]
+    pub fn respond(self, model: &str, answer: impl Fn(&Received) -> Answer + Send + Sync + 'static) -> Self {
+        self.state.lock().responders.insert(model.to_owned(), (Arc::new(answer), 0));
+        self
+    }
+
+    /// How many requests a scripted model has got.
+    pub fn calls(&self, model: &str) -> usize {
+        self.state.lock().responders.get(model).map_or(0, |(_, calls)| *calls)
+    }
+
+    /// A model's requests among the last 1,000, oldest first.
+    pub fn received(&self, model: &str) -> Vec<Received> {
+        self.state.lock().received.iter().filter(|received| received.model == model).cloned().collect()
+    }
+
+    /// How many calls are neither finished nor abandoned.
+    pub fn open_calls(&self) -> usize {
+        Arc::strong_count(&*self.open) - 1
+    }
+}
+
+fn not_found() -> Answer {
+    Answer::error(404, "The model does not exist.")
+}
+
+impl Service<ModelRequest> for ScriptedProvider {
+    type Response = http::Response<ScriptedBody>;
+    type Error = BoxError;
+    type Future = BoxFuture<'static, Result<Self::Response, BoxError>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: ModelRequest) -> Self::Future {
+        let model = request.target().model().to_owned();
+        let mut state = self.state.lock();
+        let script = state
+            .responders
+            .get_mut(&model)
+            .map(|(responder, calls)| (responder.clone(), std::mem::replace(calls, *calls + 1)));
+        let number = script.as_ref().map_or(0, |(_, number)| *number);
+        let received = Received { model, number, at: Instant::now(), request: request.into_payload() };
+        if state.received.len() == MAX_KEPT {
+            state.received.pop_front();
+        }
+        state.received.push_back(received.clone());
+        drop(state);
+        let answer = script.map_or_else(not_found, |(responder, _)| responder(&received));
+        Box::pin(answer.play(Arc::clone(&*self.open)))
+    }
+}
+
+impl fmt::Debug for ScriptedProvider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ScriptedProvider").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Received {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Received").field("model", &self.model).field("number", &self.number).finish_non_exhaustive()
+    }
+}

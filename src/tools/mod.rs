@@ -1,0 +1,159 @@
+//! Circuit breakers and advice for an agent's tools. See [`ToolBreakers`].
+
+mod advice;
+mod layer;
+mod report;
+mod state;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+pub use self::advice::{Advice, Ladder, Severity, Step};
+pub use self::layer::{GuardedTools, ToolLayer};
+pub use self::report::{Blocked, Outcome, ToolReport};
+use self::state::State;
+use crate::breaker::circuit::Rules;
+
+/// A breaker for each tool, and one streak across all of them. Clones share the state.
+///
+/// Three failures block a tool for 30 s, and two successes then close its circuit.
+///
+/// ```
+/// use llm_tower::tools::{Outcome, Step, ToolBreakers};
+///
+/// let tools = ToolBreakers::default();
+/// while tools.can_execute("web_search").is_ok() {
+///     tools.record("web_search", Outcome::TimedOut);
+/// }
+/// assert_eq!(tools.report().blocked, ["web_search"]);
+/// assert_eq!(tools.advice().step, Step::AskUser);
+/// ```
+#[derive(Clone, Default)]
+pub struct ToolBreakers {
+    settings: Arc<Settings>,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Clone, Debug)]
+struct Settings {
+    rules: Rules,
+    tools: BTreeMap<String, Tool>,
+    ladder: Ladder,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let open_for = Duration::from_secs(30);
+        let rules = Rules { failures: 3, successes: 2, open_for: (open_for, open_for), adaptive: false };
+        Self { rules, tools: BTreeMap::new(), ladder: Ladder::default() }
+    }
+}
+
+impl Settings {
+    fn tool(&self, name: &str) -> &Tool {
+        static PLAIN: Tool = Tool { group: None, server: None, repeatable: false, validates: false };
+        self.tools.get(name).unwrap_or(&PLAIN)
+    }
+}
+
+/// What is special about one tool. Plain tools need no description.
+#[derive(Clone, Debug, Default)]
+pub struct Tool {
+    group: Option<String>,
+    server: Option<String>,
+    repeatable: bool,
+    validates: bool,
+}
+
+impl Tool {
+    /// Puts it in a group, whose tools are flagged when one of them trips.
+    #[must_use]
+    pub fn group(self, name: impl Into<String>) -> Self {
+        Self { group: Some(name.into()), ..self }
+    }
+
+    /// Names its server. Failed connections block all of a server's tools together.
+    #[must_use]
+    pub fn server(self, name: impl Into<String>) -> Self {
+        Self { server: Some(name.into()), ..self }
+    }
+
+    /// Marks it safe to repeat. [`ToolLayer`] retries no others.
+    #[must_use]
+    pub fn repeatable(self) -> Self {
+        Self { repeatable: true, ..self }
+    }
+
+    /// Marks it as enforcing checks, so that advice never suggests another tool in its place.
+    #[must_use]
+    pub fn validates(self) -> Self {
+        Self { validates: true, ..self }
+    }
+}
+
+impl ToolBreakers {
+    /// Sets the failures that block a tool, for how long, and the successes that then close its circuit.
+    #[must_use]
+    pub fn thresholds(mut self, failures: u32, open_for: Duration, successes: u32) -> Self {
+        Arc::make_mut(&mut self.settings).rules =
+            Rules { failures, successes, open_for: (open_for, open_for), adaptive: false };
+        self
+    }
+
+    /// Describes a tool.
+    #[must_use]
+    pub fn tool(mut self, name: impl Into<String>, tool: Tool) -> Self {
+        Arc::make_mut(&mut self.settings).tools.insert(name.into(), tool);
+        self
+    }
+
+    /// Sets the advice.
+    #[must_use]
+    pub fn ladder(mut self, ladder: Ladder) -> Self {
+        Arc::make_mut(&mut self.settings).ladder = ladder;
+        self
+    }
+
+    /// Asks to run a tool. A refusal lengthens the streak. Follow each `Ok` with a [`record`](Self::record).
+    pub fn can_execute(&self, tool: &str) -> Result<(), Blocked> {
+        self.state.lock().admit(tool, true, &self.settings, Instant::now()).map(drop)
+    }
+
+    /// Reports how a call went.
+    pub fn record(&self, tool: &str, outcome: Outcome) {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        let tickets = state.claim(tool, &self.settings, now);
+        state.record(tool, tickets, Some(outcome), &self.settings, now);
+    }
+
+    /// What the agent should do now.
+    pub fn advice(&self) -> Advice {
+        self.state.lock().advice(&self.settings, Instant::now())
+    }
+
+    /// The streak, the troubled tools and the cascade factor.
+    pub fn report(&self) -> ToolReport {
+        self.state.lock().report(&self.settings, Instant::now())
+    }
+
+    /// Closes one tool's circuit, and its server's.
+    pub fn reset(&self, tool: &str) {
+        self.state.lock().reset(tool, &self.settings);
+    }
+
+    /// Closes every circuit, and clears the streak and the counts.
+    pub fn reset_all(&self) {
+        self.state.lock().reset_all();
+    }
+}
+
+impl fmt::Debug for ToolBreakers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ToolBreakers").field(&self.report()).finish()
+    }
+}

@@ -1,0 +1,211 @@
+//! Writes Anthropic answers and events from OpenAI's.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use super::{Answer, arguments, garbled, parts, typed};
+use crate::wire::object::Object;
+use crate::wire::usage::Counts;
+use crate::{Kind, ModelError};
+
+/// Bounds on the tool calls that wait for an earlier one to end.
+const MAX_CALLS: usize = 1_024;
+const MAX_HELD_BYTES: usize = 16 << 20;
+
+#[derive(Default)]
+pub(super) struct FromOpenAi {
+    /// Reasoning is passed on only to a caller that asked for it.
+    thinks: bool,
+    has_started: bool,
+    has_ended: bool,
+    blocks: u32,
+    open: Option<Open>,
+    /// OpenAI's parallel calls can interleave and Anthropic's blocks cannot, so the first call streams
+    /// and whatever comes beside it follows at the end.
+    held_calls: BTreeMap<u32, (Object, String)>,
+    held_text: String,
+    held_bytes: usize,
+    has_calls: bool,
+    finish: Option<String>,
+    counts: Counts,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Open {
+    Text,
+    Thinking,
+    Call(u32),
+}
+
+fn stop_reason(finish: Option<&str>, has_calls: bool) -> &'static str {
+    match finish {
+        Some("length" | "model_length") => "max_tokens",
+        Some("content_filter") => "refusal",
+        _ if has_calls => "tool_use",
+        _ => "end_turn",
+    }
+}
+
+fn usage(counts: Counts) -> serde_json::Value {
+    let usage = counts.usage().unwrap_or_default();
+    json!({"input_tokens": usage.input - usage.cached_input, "cache_read_input_tokens": usage.cached_input, "output_tokens": usage.output})
+}
+
+fn message(answer: &Object, content: &[Object], stop_reason: Option<&str>, counts: Counts) -> Object {
+    let head =
+        typed("message").with("id", answer.raw("id")).with("role", "assistant").with("model", answer.raw("model"));
+    head.with("content", content)
+        .with("stop_reason", stop_reason)
+        .with("stop_sequence", ())
+        .with("usage", usage(counts))
+}
+
+fn text(holder: &Object) -> String {
+    let content = parts(holder, "content").unwrap_or_default();
+    content.iter().filter_map(|part| part.text("text")).chain(holder.text("refusal")).collect()
+}
+
+fn reasoning(holder: &Object) -> String {
+    holder.text("reasoning_content").or_else(|| holder.text("reasoning")).unwrap_or_default()
+}
+
+fn tool_use(call: &Object, input: Object) -> Object {
+    let id = call.text("id").filter(|id| !id.is_empty()).unwrap_or_else(|| format!("toolu_{:016x}", fastrand::u64(..)));
+    typed("tool_use").with("id", id).with("name", call.object("function").raw("name")).with("input", input)
+}
+
+fn write(event: &Object, out: &mut Vec<u8>) {
+    let name = event.text("type").unwrap_or_default();
+    out.extend([b"event: ", name.as_bytes(), b"\ndata: ", &event.to_bytes(), b"\n\n"].concat());
+}
+
+impl FromOpenAi {
+    pub(super) fn new(thinks: bool) -> Self {
+        Self { thinks, ..Self::default() }
+    }
+
+    fn close(&mut self, out: &mut Vec<u8>) {
+        if self.open.take().is_some() {
+            write(&typed("content_block_stop").with("index", self.blocks), out);
+            self.blocks = self.blocks.saturating_add(1);
+        }
+    }
+
+    /// Adds a piece to a block, which `start` opens if it is not the open one.
+    fn push(&mut self, block: Open, start: impl FnOnce() -> Object, piece: &str, out: &mut Vec<u8>) {
+        if self.open != Some(block) {
+            self.close(out);
+            self.open = Some(block);
+            write(&typed("content_block_start").with("index", self.blocks).with("content_block", start()), out);
+        }
+        let delta = match block {
+            _ if piece.is_empty() => return,
+            Open::Text => typed("text_delta").with("text", piece),
+            Open::Thinking => typed("thinking_delta").with("thinking", piece),
+            Open::Call(_) => typed("input_json_delta").with("partial_json", piece),
+        };
+        write(&typed("content_block_delta").with("index", self.blocks).with("delta", delta), out);
+    }
+
+    fn push_text(&mut self, text: &str, out: &mut Vec<u8>) {
+        if !text.is_empty() {
+            self.push(Open::Text, || typed("text").with("text", ""), text, out);
+        }
+    }
+
+    fn call(&mut self, call: &Object, position: usize, out: &mut Vec<u8>) {
+        let piece = call.object("function").text("arguments").unwrap_or_default();
+        // Servers that give no index send each call whole.
+        let index =
+            call.get("index").unwrap_or((usize::from(self.has_calls) + self.held_calls.len()).max(position) as u32);
+        if !std::mem::replace(&mut self.has_calls, true) || self.open == Some(Open::Call(index)) {
+            return self.push(Open::Call(index), || tool_use(call, Object::default()), &piece, out);
+        }
+        let start = || {
+            let block = tool_use(call, Object::default());
+            self.held_bytes += block.to_bytes().len();
+            (block, String::new())
+        };
+        self.held_calls.entry(index).or_insert_with(start).1.push_str(&piece);
+        self.held_bytes += piece.len();
+    }
+}
+
+impl Answer for FromOpenAi {
+    fn whole(&self, answer: &Object) -> Result<Object, ModelError> {
+        let choice =
+            answer.objects("choices").into_iter().next().ok_or_else(|| garbled("is not in OpenAI's format"))?;
+        let (said, finish) = (choice.object("message"), choice.text("finish_reason"));
+        let thinking = Some(reasoning(&said)).filter(|thinking| self.thinks && !thinking.is_empty());
+        let mut content: Vec<_> =
+            thinking.map(|it| typed("thinking").with("thinking", it).with("signature", "")).into_iter().collect();
+        content.extend(Some(text(&said)).filter(|text| !text.is_empty()).map(|text| typed("text").with("text", text)));
+        let calls = said.objects("tool_calls");
+        for call in &calls {
+            match arguments(&call.object("function")) {
+                Some(input) => content.push(tool_use(call, input)),
+                // The caller's own cap cut it short, and the stop reason says so.
+                None if finish.as_deref() == Some("length") => {}
+                None => {
+                    return Err(ModelError::new(
+                        Kind::ToolCall,
+                        "the model wrote arguments that are not a JSON object",
+                    ));
+                }
+            }
+        }
+        let stop =
+            if said.raw("refusal").is_some() { "refusal" } else { stop_reason(finish.as_deref(), !calls.is_empty()) };
+        Ok(message(answer, &content, Some(stop), answer.raw("usage").map(Counts::read).unwrap_or_default()))
+    }
+
+    fn event(&mut self, chunk: &Object, out: &mut Vec<u8>) -> Result<(), ModelError> {
+        self.counts
+            .update(chunk.raw("usage").or(chunk.object("x_groq").raw("usage")).map(Counts::read).unwrap_or_default());
+        let Some(choice) = chunk.objects("choices").into_iter().next() else { return Ok(()) };
+        if !std::mem::replace(&mut self.has_started, true) {
+            write(&typed("message_start").with("message", message(chunk, &[], None, self.counts)), out);
+        }
+        let delta = choice.object("delta");
+        let (thinking, text) = (reasoning(&delta), text(&delta));
+        if self.has_calls {
+            self.held_text.push_str(&text);
+            self.held_bytes += text.len();
+        } else {
+            if self.thinks && !thinking.is_empty() {
+                self.push(
+                    Open::Thinking,
+                    || typed("thinking").with("thinking", "").with("signature", ""),
+                    &thinking,
+                    out,
+                );
+            }
+            self.push_text(&text, out);
+        }
+        delta.objects("tool_calls").iter().enumerate().for_each(|(position, call)| self.call(call, position, out));
+        self.finish = choice.text("finish_reason").or(self.finish.take());
+        match self.held_calls.len() > MAX_CALLS || self.held_bytes > MAX_HELD_BYTES {
+            true => Err(garbled("has more parallel tool calls than can be held for translation")),
+            false => Ok(()),
+        }
+    }
+
+    fn end(&mut self, out: &mut Vec<u8>) {
+        // With no finish reason the stream has failed, and must not look complete.
+        if self.finish.is_none() || std::mem::replace(&mut self.has_ended, true) {
+            return;
+        }
+        for (index, (start, input)) in std::mem::take(&mut self.held_calls) {
+            self.push(Open::Call(index), || start, &input, out);
+        }
+        let text = std::mem::take(&mut self.held_text);
+        self.push_text(&text, out);
+        self.close(out);
+        let delta = Object::default()
+            .with("stop_reason", stop_reason(self.finish.as_deref(), self.has_calls))
+            .with("stop_sequence", ());
+        write(&typed("message_delta").with("delta", delta).with("usage", usage(self.counts)), out);
+        write(&typed("message_stop"), out);
+    }
+}

@@ -1,0 +1,82 @@
+//! What a request's path says: which API it speaks, and sometimes which model.
+
+use std::ops::Range;
+
+/// Paths that generate an answer, longest first, so that an empty answer there is a failure.
+const GENERATING: [&str; 8] = [
+    "/chat/completions",
+    "/completions",
+    "/responses",
+    "/messages",
+    "/api/chat",
+    "/api/generate",
+    "/converse",
+    "enerateContent",
+];
+
+pub(crate) fn generates(path: &str) -> bool {
+    GENERATING.iter().any(|tail| path.ends_with(tail))
+}
+
+/// The operation's name in OpenTelemetry's conventions.
+pub(crate) fn operation(path: &str) -> &'static str {
+    match path {
+        _ if path.ends_with("/embeddings") => "embeddings",
+        _ if path.ends_with("enerateContent") => "generate_content",
+        _ if path.ends_with("/completions") && !path.ends_with("/chat/completions") => "text_completion",
+        _ => "chat",
+    }
+}
+
+/// The part of a path that follows a provider's base URL: `/chat/completions` of `/openai/v1/chat/completions`.
+pub(crate) fn suffix(path: &str) -> &str {
+    const SHARED: [&str; 3] = ["/chat/completions", "/completions", "/embeddings"];
+    if let Some(tail) = SHARED.iter().find(|tail| path.ends_with(**tail)) {
+        return tail;
+    }
+    let mut end = 0;
+    for segment in path.split('/') {
+        end += segment.len();
+        if segment.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit())) {
+            return &path[end..];
+        }
+        end += 1;
+    }
+    path
+}
+
+/// Where the model's name stands in a Gemini, Azure or Bedrock path.
+pub(crate) fn model_in_path(path: &str) -> Option<Range<usize>> {
+    [("/models/", ':'), ("/deployments/", '/'), ("/model/", '/')].into_iter().find_map(|(marker, stop)| {
+        let start = path.find(marker)? + marker.len();
+        Some(start..start + path[start..].find(stop)?)
+    })
+}
+
+/// The name that OpenTelemetry, or failing that the vendor, uses for a well-known host.
+pub(crate) fn provider_of_host(host: &str) -> Option<&'static str> {
+    Some(match host {
+        "api.openai.com" => "openai",
+        "api.anthropic.com" => "anthropic",
+        "generativelanguage.googleapis.com" => "gemini",
+        "openrouter.ai" => "openrouter",
+        "api.groq.com" => "groq",
+        "api.mistral.ai" => "mistral",
+        "api.deepseek.com" => "deepseek",
+        "api.x.ai" => "xai",
+        _ => return None,
+    })
+}
+
+/// OpenTelemetry's value of `gen_ai.provider.name`, where it differs from the everyday name.
+pub(crate) fn telemetry_name(provider: &str) -> &str {
+    match provider {
+        "azure" => "azure.ai.openai",
+        "bedrock" => "aws.bedrock",
+        "gemini" => "gcp.gemini",
+        "mistral" => "mistral_ai",
+        "vertex" => "gcp.vertex_ai",
+        "xai" => "x_ai",
+        other => other,
+    }
+}

@@ -1,0 +1,80 @@
+//! A JSON object that can be edited without disturbing what is not understood.
+//!
+//! `serde_json::Value` would sort keys and round numbers, and the order of a schema's properties
+//! changes what a model writes.
+
+use bytes::Bytes;
+use indexmap::IndexMap;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Object(IndexMap<String, Box<RawValue>>);
+
+impl Object {
+    pub(crate) fn parse(json: &[u8]) -> serde_json::Result<Self> {
+        serde_json::from_slice(json)
+    }
+
+    /// A field, unless it is missing or null.
+    pub(crate) fn raw(&self, key: &str) -> Option<&RawValue> {
+        self.0.get(key).map(Box::as_ref).filter(|raw| raw.get() != "null")
+    }
+
+    /// A field, if it is a `T`.
+    pub(crate) fn get<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        serde_json::from_str(self.raw(key)?.get()).ok()
+    }
+
+    pub(crate) fn text(&self, key: &str) -> Option<String> {
+        self.get(key)
+    }
+
+    pub(crate) fn is(&self, key: &str, text: &str) -> bool {
+        self.text(key).is_some_and(|actual| actual == text)
+    }
+
+    /// A field that is an object, or else an empty one.
+    pub(crate) fn object(&self, key: &str) -> Self {
+        self.get(key).unwrap_or_default()
+    }
+
+    /// A field that is a list of objects, or else an empty list.
+    pub(crate) fn objects(&self, key: &str) -> Vec<Self> {
+        self.get(key).unwrap_or_default()
+    }
+
+    #[cfg(feature = "translate")]
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str).filter(|key| self.raw(key).is_some())
+    }
+
+    pub(crate) fn set(&mut self, key: &str, value: impl Serialize) {
+        self.0.insert(key.to_owned(), to_raw_value(&value).expect("only maps with other than string keys can fail"));
+    }
+
+    #[must_use]
+    pub(crate) fn with(mut self, key: &str, value: impl Serialize) -> Self {
+        self.set(key, value);
+        self
+    }
+
+    #[cfg(feature = "translate")]
+    #[must_use]
+    pub(crate) fn with_some(self, key: &str, value: Option<impl Serialize>) -> Self {
+        match value {
+            Some(value) => self.with(key, value),
+            None => self,
+        }
+    }
+
+    pub(crate) fn remove(&mut self, key: &str) -> Option<Box<RawValue>> {
+        self.0.shift_remove(key)
+    }
+
+    pub(crate) fn to_bytes(&self) -> Bytes {
+        serde_json::to_vec(self).expect("the keys are strings").into()
+    }
+}

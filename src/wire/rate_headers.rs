@@ -1,0 +1,109 @@
+//! Reads limits and balances from response headers.
+
+use http::HeaderMap;
+
+use super::wait;
+use crate::model::report::{METERS, Meter, Reading, Report};
+
+const MINUTE: f64 = 60.0;
+const DAY: f64 = 86_400.0;
+
+/// The headers of one limit. `name` is what is left of theirs, such as `tokens` or `req-minute`.
+#[derive(Default)]
+struct Group<'a> {
+    name: &'a str,
+    limit: Option<f64>,
+    remaining: Option<f64>,
+    reset: Option<&'a str>,
+    period: Option<f64>,
+}
+
+pub(crate) fn read(headers: &HeaderMap) -> Option<Report> {
+    let mut groups: Vec<Group<'_>> = Vec::new();
+    for (header, value) in headers {
+        let header = header.as_str();
+        let parts = match header.strip_prefix("x-ratelimit-") {
+            Some(rest) => rest.split_once('-'),
+            None => {
+                header.strip_prefix("anthropic-ratelimit-").and_then(|rest| rest.rsplit_once('-')).map(|(a, b)| (b, a))
+            }
+        };
+        let (Some((field, name)), Ok(value)) = (parts, value.to_str()) else { continue };
+        let index = groups.iter().position(|group| group.name == name).unwrap_or_else(|| {
+            groups.push(Group { name, ..Group::default() });
+            groups.len() - 1
+        });
+        // Azure sends -1 for "unknown".
+        let number = || value.trim().parse().ok().filter(|number: &f64| (0.0..1e15).contains(number));
+        match field {
+            "limit" => groups[index].limit = number(),
+            "remaining" => groups[index].remaining = number(),
+            "renewalperiod" => groups[index].period = number(),
+            "reset" => groups[index].reset = Some(value.trim()),
+            _ => {}
+        }
+    }
+    let mut report: Report = [None; METERS];
+    for (meter, reading) in groups.iter().filter_map(|group| group.reading(headers)) {
+        // Of several windows, the one with the least left binds.
+        let slot = &mut report[meter as usize];
+        if slot.is_none_or(|known| (reading.remaining, reading.per_second) < (known.remaining, known.per_second)) {
+            *slot = Some(reading);
+        }
+    }
+    // Anthropic's combined figure restates these two, and would have the output cap reserved.
+    if report[Meter::InputTokens as usize].and(report[Meter::OutputTokens as usize]).is_some() {
+        report[Meter::Tokens as usize] = None;
+    }
+    report.iter().any(Option::is_some).then_some(report)
+}
+
+impl Group<'_> {
+    fn reading(&self, headers: &HeaderMap) -> Option<(Meter, Reading)> {
+        let meter = match self.name.split('-').next()? {
+            "requests" | "req" => Meter::Requests,
+            "tokens" | "project" => Meter::Tokens,
+            "input" => Meter::InputTokens,
+            "output" => Meter::OutputTokens,
+            _ => return None,
+        };
+        let limit = self.limit.filter(|&limit| limit >= 1.0)?;
+        let remaining = self.remaining?.min(limit);
+        let window = self.period.filter(|&period| period > 0.0).or_else(|| self.named_window());
+        let window = window.unwrap_or_else(|| self.implied_window(limit, remaining, headers));
+        Some((meter, Reading { limit, remaining, per_second: limit / window }))
+    }
+
+    fn named_window(&self) -> Option<f64> {
+        let mut words = self.name.rsplit('-');
+        let unit = match words.next()? {
+            "second" => 1.0,
+            "minute" => MINUTE,
+            "hour" => 3_600.0,
+            "day" => DAY,
+            "month" => 30.0 * DAY,
+            _ => return None,
+        };
+        Some(unit * words.next().and_then(|count| count.parse::<u16>().ok()).unwrap_or(1).max(1) as f64)
+    }
+
+    /// The reset is the time until the bucket is full, so its speed gives away a window that is
+    /// longer than a minute, such as Groq's day of requests.
+    fn implied_window(&self, limit: f64, remaining: f64, headers: &HeaderMap) -> f64 {
+        let Some(text) = self.reset.filter(|_| remaining < limit) else { return MINUTE };
+        let reset = wait::span(text, headers).unwrap_or_default().as_secs_f64();
+        let implied = reset * limit / (limit - remaining);
+        // Dates and whole seconds are too coarse to divide, and can mark the end of a fixed window.
+        let is_precise = text.ends_with('s');
+        match implied {
+            _ if is_precise
+                && (0.7 * DAY..1.5 * DAY).contains(&implied)
+                && (reset > MINUTE || text.contains('.') || text.ends_with("ms")) =>
+            {
+                DAY
+            }
+            _ if reset > MINUTE + 2.0 => implied.min(31.0 * DAY),
+            _ => MINUTE,
+        }
+    }
+}
