@@ -215,6 +215,13 @@ impl Inspect<Bytes> for Events {
                 return Err(error);
             }
         }
+        if progress.last
+            && let Err(error) = exchange.check_end(progress)
+        {
+            // Clients stop reading at `[DONE]`, so one that ends half an answer is left incomplete.
+            chunk.truncate((chunk.len() - rest.len()).saturating_sub(1));
+            return Err(error);
+        }
         Ok(())
     }
 

@@ -257,7 +257,7 @@ impl Exchange {
         if progress.is_finished() { self.check_end(progress) } else { Err(error) }
     }
 
-    fn check_end(&self, progress: &Progress) -> Result<(), ModelError> {
+    pub(super) fn check_end(&self, progress: &Progress) -> Result<(), ModelError> {
         let empty = || Err(Self::own_error(Kind::EmptyResponse, "stream.empty", "the stream ended with no content"));
         match (progress.known, progress.is_finished(), progress.content) {
             (true, false, _) => {

@@ -8,11 +8,15 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
+use serde::Deserialize;
+use toml::Spanned;
+use toml::de::DeTable;
 #[cfg(feature = "reqwest")]
 use tower::Layer;
 
 use self::file::File;
 use self::targets::Targets;
+use crate::wire::pattern;
 use crate::{ConfigError, StackLayer};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -49,6 +53,19 @@ impl Source<'_> {
         let line = self.0.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
         ConfigError::new(format!("line {line}: {key}: {cause}"))
     }
+}
+
+/// The dotted key of the innermost entry that holds this position.
+fn key_at(table: &DeTable<'_>, position: usize) -> Option<String> {
+    table.iter().find_map(|(key, value)| {
+        let items = value.get_ref().as_array().map_or(std::slice::from_ref(value), |array| &array[..]);
+        let name = if key.get_ref().contains(['/', '.']) { format!("{:?}", key.get_ref()) } else { key.to_string() };
+        let mut spans = items.iter().map(Spanned::span).chain([key.span(), value.span()]);
+        match items.iter().find_map(|item| key_at(item.get_ref().as_table()?, position)) {
+            Some(rest) => Some(format!("{name}.{rest}")),
+            None => spans.any(|span| span.contains(&position)).then_some(name),
+        }
+    })
 }
 
 impl Config {
@@ -94,14 +111,13 @@ impl std::str::FromStr for Config {
 
     fn from_str(text: &str) -> Result<Self, ConfigError> {
         let source = Source(text);
-        let located =
-            |key: &str, error: &toml::de::Error| source.error(error.span().unwrap_or(0..0), key, error.message());
-        let document = toml::Deserializer::parse(text).map_err(|error| located("not valid TOML", &error))?;
-        let file: File = serde_path_to_error::deserialize(document).map_err(|error| {
-            // Spanned values are read as structs with private field names, which are no part of the file.
-            let parts: Vec<String> =
-                error.path().iter().map(ToString::to_string).filter(|part| !part.starts_with("$__")).collect();
-            located(&parts.join("."), error.inner())
+        let span = |error: &toml::de::Error| error.span().unwrap_or(0..0);
+        let document =
+            DeTable::parse(text).map_err(|error| source.error(span(&error), "not valid TOML", error.message()))?;
+        let file = File::deserialize(toml::Deserializer::from(document.clone())).map_err(|error| {
+            // A string in the wrong place may be a key.
+            let cause = pattern!(r#"string "(?s:.*)""#).replace(error.message(), "text").replace("f64", "a number");
+            source.error(span(&error), key_at(document.get_ref(), span(&error).start).unwrap_or_default(), cause)
         })?;
         if let Some(version) = file.version.as_ref().filter(|version| *version.get_ref() != 1) {
             return Err(source.error(version.span(), "version", "this release reads format version 1"));

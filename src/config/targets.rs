@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use indexmap::IndexSet;
+
 use super::Source;
 use super::file::{self, Count, File, Name, Payer, Positive};
 use crate::budget::{Budget, Price};
@@ -12,6 +14,8 @@ pub(super) struct Targets<'a> {
     file: &'a File,
     source: Source<'a>,
     providers: BTreeMap<&'a str, Provider>,
+    /// The targets that routes and pools name, in the file's order.
+    routed: IndexSet<Target>,
 }
 
 fn provider(name: &Name, entry: &file::Provider, source: Source<'_>) -> Result<Provider, ConfigError> {
@@ -53,7 +57,9 @@ impl<'a> Targets<'a> {
     pub(super) fn read(file: &'a File, source: Source<'a>) -> Result<Self, ConfigError> {
         let providers =
             file.providers.iter().map(|(name, entry)| Ok((&**name.get_ref(), provider(name, entry, source)?)));
-        Ok(Self { file, source, providers: providers.collect::<Result<_, ConfigError>>()? })
+        let providers = providers.collect::<Result<_, ConfigError>>()?;
+        let targets = Self { file, source, providers, routed: IndexSet::new() };
+        Ok(Self { routed: targets.find_routed().collect(), ..targets })
     }
 
     /// Splits `provider/model` at its first slash.
@@ -79,13 +85,13 @@ impl<'a> Targets<'a> {
     fn target(&self, name: &Name, key: &str) -> Result<Target, ConfigError> {
         let (provider, model) = self.resolve(name, key)?;
         let target = provider.target(model);
-        if model != "*" && !self.routed().any(|routed| routed == target) {
+        if model != "*" && !self.routed.contains(&target) {
             return Err(self.source.error(name.span(), key, format!("no route has the target `{name}`")));
         }
         Ok(target)
     }
 
-    fn routed(&self) -> impl Iterator<Item = Target> {
+    fn find_routed(&self) -> impl Iterator<Item = Target> {
         let in_routes = self
             .file
             .routes
@@ -170,7 +176,8 @@ impl<'a> Targets<'a> {
             let price = entry.cached_input.map(|it| it.0).into_iter().fold(price, Price::cached_input);
             layer = layer.price(self.target(name, &format!("prices.\"{name}\""))?, price);
         }
-        if let Some((budget, target)) = self.routed().find_map(|target| Some((layer.lacks_price(&target)?, target))) {
+        if let Some((budget, target)) = self.routed.iter().find_map(|target| Some((layer.lacks_price(target)?, target)))
+        {
             let span = self.file.budgets.keys().find(|name| name.get_ref() == budget).map_or(0..0, Name::span);
             let cause = format!("it counts money, so add [prices.\"{}/{}\"]", target.provider(), target.model());
             return Err(self.source.error(span, format!("budgets.{budget}"), cause));

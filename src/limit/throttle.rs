@@ -72,7 +72,7 @@ impl Throttle {
 
     pub(super) fn release(&mut self, now: Instant) {
         let Some(due) = self.next_release else { return };
-        self.pause.take_if(|pause| now >= pause.until);
+        let due = self.pause.take_if(|pause| now >= pause.until).map_or(due, |pause| pause.until.max(due));
         if let Some(pause) = &mut self.pause {
             pause.probe_at = now + PROBE_INTERVAL;
         }
@@ -85,9 +85,9 @@ impl Throttle {
                     .filter(|&share| share < LAST_SHARE)
                     .map(|share| 1.0 / (rate * share))
             }
+            None if self.released >= RAMP_CALLS || now >= due + seconds(1.0) => None,
             None if self.released < 2 => Some(0.0),
-            None => (self.released < RAMP_CALLS && now < due + seconds(1.0))
-                .then(|| FIRST_GAP * GAP_SHRINK.powf(self.released.into())),
+            None => Some(FIRST_GAP * GAP_SHRINK.powf(self.released.into())),
         };
         // Timers are late by a millisecond or so, which must not slow a fast pace.
         let from = due.max(now.checked_sub(Duration::from_millis(5)).unwrap_or(now));

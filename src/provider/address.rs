@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use super::Provider;
 use crate::model::target::escape;
 use crate::wire::dialect::Mismatch;
-use crate::wire::request::{Scan, set_model};
+use crate::wire::request::{Scan, set_model, unroutable};
 use crate::wire::{endpoint, redact};
 use crate::{Api, HttpRequest, Kind, ModelError, ModelRequest};
 
@@ -59,7 +59,7 @@ impl Address {
         let http = request.payload_mut();
         let home = self.path_below_base(http.uri());
         let suffix = home.unwrap_or_else(|| endpoint::suffix(http.uri().path()));
-        let caller = Api::of_chat(suffix);
+        let (caller, generates) = (Api::of_chat(suffix), endpoint::generates(suffix));
         // What the caller wrote for this provider, under this key, is its own business.
         let is_own =
             home.is_some() && provider.key.as_ref().is_none_or(|key| redact::credential(http) == Some(key.as_bytes()));
@@ -77,6 +77,10 @@ impl Address {
         };
         *http.uri_mut() = url;
         self.set_headers(http, is_own);
+        if generates && !http.body().is_empty() && !Scan::of(http).is_object {
+            // Its model could not be swapped, so another than the route's might answer.
+            return Err(unroutable(http.body()));
+        }
         if in_path.is_none() || Scan::of(http).names_model() {
             set_model(http, &self.quoted_model);
         }

@@ -109,10 +109,10 @@ pub(crate) fn facts(headers: &HeaderMap, envelope: &Envelope) -> Facts {
         envelope.field(fields).or_else(in_text)?.replace(',', "").parse().ok()
     };
     let limit = pattern!(
-        r"(?-u)(?:limit:? |(?:context|prompt|input) (?:length|size|window)(?: is| of(?: only)?)? \(?|tokens allowed \(|supports up to |must be <= |n_ctx: |max size: |should be \[1, |\d > )(\d+(?:,\d{3})*)"
+        r"(?-u)(?:limit(?::| of)? |(?:context|prompt|input) (?:length|size|window)(?: is| of(?: only)?)? \(?|tokens allowed \(|supports up to |must be <= |n_ctx: |max size: |should be \[1, |(?:\d|tokens) > )(\d+(?:,\d{3})*)"
     );
     let requested = pattern!(
-        r"(?-u)(?:requested:? (?:a total of |about )?|resulted in |too long: |token count (?:is |\()|(?:request|prompt) (?:contains |has |\()|given: |n_keep: |keep the first )(\d+(?:,\d{3})*)"
+        r"(?-u)(?:requested:? (?:a total of |about |~)?|resulted in |too long: |token count (?:is |of |\()|(?:request|prompt) (?:contains |has |\()|given: |n_keep: |keep the first )(\d+(?:,\d{3})*)"
     );
     let ids = ["x-request-id", "request-id", "apim-request-id", "x-amzn-requestid"];
     Facts {

@@ -30,7 +30,7 @@ pub(crate) struct Scan {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Fields<'a> {
-    #[serde(borrow)]
+    #[serde(borrow, deserialize_with = "even_null")]
     model: Option<&'a RawValue>,
     stream: Option<&'a RawValue>,
     stop: Option<&'a RawValue>,
@@ -43,6 +43,10 @@ struct Fields<'a> {
     stop_sequences: Option<&'a RawValue>,
     #[serde(alias = "generationConfig", alias = "generation_config", alias = "inferenceConfig")]
     options: Option<&'a RawValue>,
+}
+
+fn even_null<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(input).map(Some)
 }
 
 impl Fields<'_> {
@@ -187,7 +191,7 @@ impl ModelRequest {
 /// Room for a Bedrock ARN, which is the longest name in use.
 const MAX_MODEL_BYTES: usize = 2_048;
 
-fn unroutable(body: &Bytes) -> ModelError {
+pub(crate) fn unroutable(body: &Bytes) -> ModelError {
     let message = match Scan::read(body) {
         Ok(_) => "the request's `model` must be a string that names a route".to_owned(),
         Err(error) => format!("the request's body is not a JSON object: {error}"),

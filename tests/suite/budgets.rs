@@ -1,0 +1,79 @@
+use llm_tower::budget::{Budget, Price};
+
+use crate::support::*;
+
+fn budgeted(models: &str, budget: Budget) -> StackLayer {
+    stack(models).budget(BudgetLayer::new([budget]))
+}
+
+async fn spent(stack: &StackLayer) -> f64 {
+    stack.accounts().unwrap().spent("cap").await.unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn concurrent_calls_cannot_overshoot_together() {
+    let (stack, provider) = (budgeted("ab", Budget::tokens("cap", 1_000)), primary([using(250, 0).after(secs(1))]));
+    let client = stack.layer(provider.clone());
+    let outcomes = join_all((0..10).map(|_| send(&client, costing(300)))).await;
+    assert_eq!((outcomes.iter().flatten().count(), spent(&stack).await, provider.calls("b")), (3, 750.0, 0));
+    assert!(outcomes.iter().filter_map(|it| it.as_ref().err()).all(|error| error.code() == "budget_exceeded"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_with_no_output_cap_holds_the_configured_maximum() {
+    let stack = stack("a").budget(BudgetLayer::new([Budget::tokens("cap", 9_000)]).max_output(2_000));
+    let running =
+        start(&stack.layer(primary([ok().after(secs(1))])), request().with_estimate(Estimate::exact(7))).await;
+    assert_eq!(spent(&stack).await, 2_007.0);
+    running.await.unwrap().unwrap();
+    assert_eq!(spent(&stack).await, 15.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn rejections_are_free_and_what_may_have_been_billed_stays_spent() {
+    for (answer, cost) in [(status(500), 0.0), (Answer::partial_stream(["a"]), 100.0), (Answer::silence(), 100.0)] {
+        let stack = budgeted("a", Budget::tokens("cap", 1_000));
+        if let Ok(mut response) = send(&stack.layer(primary([answer])), costing(100).with_max_attempts(1)).await {
+            response.body_mut().bytes().await.unwrap_err();
+        }
+        assert_eq!(spent(&stack).await, cost);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_spent_money_budget_falls_back_to_the_cheaper_model_until_its_period_ends() {
+    let budget = Budget::money("cap", 5.0).for_target(target("a")).every(secs(3_600));
+    let layer = BudgetLayer::new([budget]).price(target("a"), Price::per_million(2_000.0, 10_000.0));
+    let stack = StackLayer::new(route("a").on(Kind::BudgetExceeded, [target("b")])).budget(layer);
+    let client = stack.layer(primary([using(1_000, 200)]));
+    assert_eq!([send(&client, costing(1_000)).await, send(&client, costing(1_000)).await].map(served_by), ["a", "b"]);
+    assert_eq!(spent(&stack).await, 4.0);
+    sleep(secs(3_600)).await;
+    assert_eq!(served_by(send(&client, costing(1_000)).await), "a");
+}
+
+#[tokio::test(start_paused = true)]
+async fn money_is_never_spent_at_an_unknown_price() {
+    let error = call(&budgeted("a", Budget::money("cap", 5.0)).layer(primary([ok()]))).await.unwrap_err();
+    assert_eq!(error.message(), "the budget `cap` counts money, and acme/a has no valid price");
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_tenant_has_an_account() {
+    let stack = budgeted("a", Budget::tokens("cap", 100).per_tenant());
+    let client = stack.layer(primary([using(60, 0)]));
+    for (tenant, fits) in [("one", true), ("one", false), ("two", true), ("one:x", true)] {
+        assert_eq!(send(&client, costing(60).with_tenant(tenant)).await.is_ok(), fits);
+    }
+    assert_eq!(stack.accounts().unwrap().spent_by_tenant("cap", "two").await, Some(60.0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_spends_its_parents_run_budget() {
+    let stack = budgeted("a", Budget::tokens("cap", 100).per_run());
+    let (client, run) = (stack.layer(primary([using(60, 0)])), Scope::new());
+    run.child().run(send(&client, costing(60))).await.unwrap();
+    assert_eq!(send(&client, costing(60).with_scope(&run)).await.unwrap_err().kind(), Kind::BudgetExceeded);
+    send(&client, costing(60).with_scope(&Scope::new())).await.unwrap();
+    assert_eq!(stack.accounts().unwrap().spent_by_run("cap", &run).await, Some(60.0));
+}

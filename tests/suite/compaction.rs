@@ -1,0 +1,87 @@
+use llm_tower::compact::{CompactLayer, Compactor, DropOldest, conflict};
+
+use crate::support::*;
+
+/// Does to the body's length what it is told, and notes the limits that it was given.
+struct Scripted(fn(usize) -> Result<usize, ModelError>, Arc<Mutex<Vec<Option<u64>>>>);
+
+#[async_trait::async_trait]
+impl Compactor for Scripted {
+    async fn compact(&self, request: &ModelRequest, overflow: &Facts) -> Result<Option<HttpRequest>, ModelError> {
+        self.1.lock().unwrap().push(overflow.token_limit);
+        let length = self.0(self.size(request.payload()))?;
+        Ok(Some(request.payload().clone().map(|body| body.slice(..length))))
+    }
+
+    fn size(&self, payload: &HttpRequest) -> usize {
+        payload.body().len()
+    }
+}
+
+fn sizes(provider: &ScriptedProvider, model: &str) -> Vec<usize> {
+    provider.received(model).iter().map(|received| received.request.body().len()).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_overflow_is_compacted_for_the_same_target_a_bounded_number_of_times() {
+    let (limits, whole) = (Arc::default(), request().payload().body().len());
+    let stack = stack("ab").compact(CompactLayer::new(Scripted(|length| Ok(length - 1), Arc::clone(&limits))));
+    let mended = call(&stack.layer(primary([overflow(), ok()]))).await.unwrap();
+    assert!(mended.was_compacted() && mended.target().model() == "a" && *limits.lock().unwrap() == [Some(100)]);
+    let provider = primary([overflow()]);
+    assert!(!call(&stack.layer(provider.clone())).await.unwrap().was_compacted());
+    assert_eq!(
+        (sizes(&provider, "a"), sizes(&provider, "b")),
+        (vec![whole, whole - 1, whole - 2, whole - 3], vec![whole])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_same_size_is_never_sent_twice() {
+    let provider = primary([overflow()]);
+    call(&stack("ab").compact(CompactLayer::new(Scripted(Ok, Arc::default()))).layer(provider.clone())).await.unwrap();
+    assert_eq!(provider.calls("a"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_conflict_ends_the_call() {
+    let stack = stack("ab").compact(CompactLayer::new(Scripted(|_| Err(conflict()), Arc::default())));
+    assert_eq!(call(&stack.layer(primary([overflow()]))).await.unwrap_err().code(), "compaction_conflict");
+}
+
+#[tokio::test]
+async fn drop_oldest_keeps_the_system_prompt_the_request_and_every_call_with_its_result() {
+    for seed in 0..200 {
+        let (mut random, is_anthropic) = (fastrand::Rng::with_seed(seed), seed % 2 == 0);
+        let mut messages = vec![json!({"role": "system", "content": "Be brief."})];
+        for turn in 0..random.u32(2..6) {
+            messages
+                .push(json!({"role": "user", "content": format!("ask {turn} {}", "x".repeat(random.usize(..300)))}));
+            for id in (0..random.u32(..4)).map(|step| format!("<{turn}.{step}>")) {
+                messages.extend(match is_anthropic {
+                    true => [
+                        json!({"role": "assistant", "content": [{"type": "tool_use", "id": id}]}),
+                        json!({"role": "user", "content": [{"type": "tool_result", "tool_use_id": id}]}),
+                    ],
+                    false => [
+                        json!({"role": "assistant", "tool_calls": [{"id": id}]}),
+                        json!({"role": "tool", "tool_call_id": id}),
+                    ],
+                });
+            }
+        }
+        let mut overflow = Facts::default();
+        (overflow.token_limit, overflow.tokens_requested) = (Some(100), Some(random.u64(101..900)));
+        let smaller = DropOldest.compact(&request_to("a", json!({"messages": messages, "seed": 1})), &overflow).await;
+        let body: Value = serde_json::from_slice(smaller.unwrap().unwrap().body()).unwrap();
+        let (kept, text) = (body["messages"].as_array().unwrap(), body.to_string());
+        assert!(
+            kept.len() < messages.len()
+                && kept[0] == messages[0]
+                && kept.last() == messages.last()
+                && body["seed"] == 1
+        );
+        assert!(kept[1]["content"].as_str().unwrap().starts_with("ask"), "{text}");
+        assert!(text.split('<').skip(1).all(|rest| text.matches(&rest[..4]).count() == 2), "{text}");
+    }
+}

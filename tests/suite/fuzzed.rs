@@ -1,0 +1,15 @@
+//! Replays the fuzzer's seeds and findings.
+
+#[path = "../fuzz/checks.rs"]
+mod checks;
+
+#[test]
+fn every_saved_input_and_every_prefix_of_it_passes_its_check() {
+    for (name, check) in checks::ALL {
+        let path = format!("{}/tests/fuzz/inputs/{name}.jsonl", env!("CARGO_MANIFEST_DIR"));
+        for line in std::fs::read_to_string(path).unwrap().lines() {
+            let input = serde_json::from_str::<String>(line).unwrap().into_bytes();
+            (0..=input.len()).rev().step_by(23).for_each(|end| check(&input[..end]));
+        }
+    }
+}

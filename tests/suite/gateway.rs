@@ -1,0 +1,77 @@
+//! The gateway example, and with it a result as a server's response.
+
+use crate::support::*;
+
+#[path = "../../examples/gateway.rs"]
+#[expect(dead_code, reason = "only its router is used")]
+mod example;
+
+async fn post(
+    script: impl IntoIterator<Item = Answer>,
+    origin: Option<&str>,
+    body: &str,
+) -> (http::response::Parts, String) {
+    let route =
+        Route::new([Provider::new("acme", "http://acme/v1").unwrap().api_key("acme-secret").unwrap().model("a")]);
+    let app = example::app(StackLayer::new(Routes::default().route("chat", route)).layer(primary(script)));
+    let request =
+        origin.iter().fold(http::Request::post("/v1/chat/completions"), |it, from| it.header("origin", *from));
+    let (head, body) = app.oneshot(request.body(body.to_owned()).unwrap()).await.unwrap().into_parts();
+    (head, String::from_utf8(axum::body::to_bytes(body, 1 << 20).await.unwrap().into()).unwrap())
+}
+
+const CHAT: &str = r#"{"model": "chat"}"#;
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_passes_without_the_accounts_headers() {
+    let (head, body) = post([status(500), ok().header("openai-organization", "ours")], None, CHAT).await;
+    assert!(head.status == 200 && body.contains("\"A\"") && !head.headers.contains_key("openai-organization"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_final_failure_has_the_providers_status_redacted_body_and_wait() {
+    let (head, body) =
+        post([Answer::error(429, "acme-secret is too fast").header("retry-after", 900)], None, CHAT).await;
+    assert_eq!((head.status.as_u16(), head.headers["retry-after"].to_str().unwrap()), (429, "900"));
+    assert_eq!(serde_json::from_str::<Value>(&body).unwrap()["error"]["message"], "[redacted] is too fast");
+}
+
+#[tokio::test(start_paused = true)]
+async fn failures_with_no_error_status_get_their_kinds() {
+    let cases = [
+        (Answer::reset(), CHAT, 502),
+        (Answer::silence(), CHAT, 504),
+        (Answer::error(200, "Overloaded"), CHAT, 503),
+        (ok(), r#"{"model": "other"}"#, 404),
+        (ok(), "not json", 400),
+    ];
+    for (answer, request, code) in cases {
+        let (head, body) = post([answer], None, request).await;
+        assert_eq!(head.status, code);
+        assert!(serde_json::from_str::<Value>(&body).unwrap()["error"]["message"].is_string());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broken_stream_ends_in_one_error_event_and_never_cleanly() {
+    let begun = || Answer::partial_stream(["ab"]);
+    let breaks = [
+        begun(),
+        begun().then_hang(),
+        begun().event("[DONE]"),
+        begun().chunk(ms(1), "data: {\"choi").then_reset(),
+        begun().event(json!({"error": {"message": "acme-secret failed"}})).event("[DONE]"),
+    ];
+    for answer in breaks {
+        let (_, body) = post([answer], None, r#"{"model": "chat", "stream": true}"#).await;
+        assert_eq!(streamed_text(&body), "ab");
+        assert!(events(&body).last().unwrap()["error"]["message"].is_string(), "{body}");
+        assert_eq!((events(&body).len(), body.matches("data:").count()), (3, 3), "{body}");
+        assert!(!body.contains("acme-secret"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn web_pages_are_refused() {
+    assert_eq!(post([ok()], Some("https://example.com"), CHAT).await.0.status, 403);
+}

@@ -1,0 +1,29 @@
+//! Behaviour, through the public API. Logic runs on a paused clock, and I/O on loopback sockets.
+
+mod adapters;
+mod breaker;
+mod budgets;
+mod classify;
+mod compaction;
+mod composition;
+mod config;
+mod decisions;
+mod failover_bench;
+mod fallback;
+mod fuzzed;
+mod gateway;
+mod hedge;
+mod learned_limits;
+mod limits;
+mod observe;
+mod pools;
+mod presets;
+mod retry;
+mod rules;
+mod scopes;
+mod secrets;
+mod simulation;
+mod streams;
+mod support;
+mod tools;
+mod translation;
