@@ -5,6 +5,7 @@
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::post;
@@ -58,7 +59,11 @@ async fn run() -> Result<(), BoxError> {
         )
         .into());
     }
-    let client = Config::from_file(file)?.client()?;
+    let config = Config::from_file(file)?;
+    let client = config.client()?;
+    if let Some(fleet) = config.fleet() {
+        fleet.ready(Duration::from_secs(2)).await;
+    }
     let listener =
         tokio::net::TcpListener::bind(address).await.map_err(|cause| format!("cannot listen on {address}: {cause}"))?;
     eprintln!("listening on http://{}", listener.local_addr()?);

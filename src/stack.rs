@@ -48,7 +48,7 @@ pub struct StackLayer {
     budget: Option<BudgetLayer>,
     limit: RateLimitLayer,
     classify: ClassifyLayer,
-    fleet: Option<Fleet>,
+    pub(crate) fleet: Option<Fleet>,
 }
 
 impl Default for StackLayer {

@@ -2,12 +2,10 @@
 
 #![cfg(feature = "metrics")]
 
-#[path = "suite/support.rs"]
-#[expect(dead_code, unused_imports, reason = "shared with the suite")]
-mod support;
+mod common;
 
+use common::*;
 use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, SharedString, Unit};
-use support::*;
 use tracing_subscriber::fmt::format::FmtSpan;
 
 #[derive(Clone, Default)]

@@ -16,6 +16,7 @@ use tower::Layer;
 
 use self::file::File;
 use self::targets::Targets;
+use crate::fleet::Fleet;
 use crate::wire::pattern;
 use crate::{ConfigError, StackLayer};
 
@@ -97,6 +98,11 @@ impl Config {
     /// The connect timeout, for a transport that you build.
     pub fn connect_timeout(&self) -> Duration {
         self.connect_timeout
+    }
+
+    /// The fleet of the `[redis]` section, to wait for at start-up and to flush before exit.
+    pub fn fleet(&self) -> Option<&Fleet> {
+        self.stack.fleet.as_ref()
     }
 
     /// The stack on a new reqwest client.

@@ -1,4 +1,4 @@
-use crate::support::*;
+use crate::common::*;
 
 #[test]
 fn the_target_is_worked_out_from_the_request() {

@@ -1,6 +1,6 @@
 use llm_tower::breaker::{Circuits, Effect};
 
-use crate::support::*;
+use crate::common::*;
 
 fn guarded(layer: CircuitBreakerLayer, provider: &ScriptedProvider) -> (ModelClient, Circuits) {
     (ModelClient::new(layer.layer(ClassifyLayer::default().layer(provider.clone()))), layer.handle())

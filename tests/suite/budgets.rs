@@ -1,6 +1,6 @@
 use llm_tower::budget::{Budget, Price};
 
-use crate::support::*;
+use crate::common::*;
 
 fn budgeted(models: &str, budget: Budget) -> StackLayer {
     stack(models).budget(BudgetLayer::new([budget]))

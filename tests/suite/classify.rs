@@ -3,7 +3,7 @@
 use llm_tower::classify::Rule;
 use tokio::io::AsyncWriteExt;
 
-use crate::support::*;
+use crate::common::*;
 
 async fn through(layer: ClassifyLayer, answer: Answer) -> Outcome {
     call(&layer.layer(primary([answer]))).await

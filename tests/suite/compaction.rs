@@ -1,6 +1,6 @@
 use llm_tower::compact::{CompactLayer, Compactor, DropOldest, conflict};
 
-use crate::support::*;
+use crate::common::*;
 
 /// Does to the body's length what it is told, and notes the limits that it was given.
 struct Scripted(fn(usize) -> Result<usize, ModelError>, Arc<Mutex<Vec<Option<u64>>>>);

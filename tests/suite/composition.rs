@@ -2,7 +2,7 @@
 
 use tower::util::BoxCloneSyncService;
 
-use crate::support::*;
+use crate::common::*;
 
 type Loose = BoxCloneSyncService<ModelRequest, ModelResponse, BoxError>;
 

@@ -1,4 +1,4 @@
-use crate::support::*;
+use crate::common::*;
 
 const MINIMAL: &str =
     "[providers.acme]\nbase_url = \"http://acme.example/v1\"\n[routes.chat]\ntargets = [\"acme/a\", \"acme/b\"]\n";

@@ -1,7 +1,7 @@
 use llm_tower::decision::{Decider, Decision};
 use llm_tower::retry::Reason;
 
-use crate::support::*;
+use crate::common::*;
 
 fn decider(route: Route) -> Decider {
     Decider::new(RetryPolicy::default(), FallbackLayer::new(route), "chat")

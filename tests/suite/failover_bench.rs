@@ -2,7 +2,7 @@
 
 use llm_tower::testing::Server;
 
-use crate::support::*;
+use crate::common::*;
 
 const WHOLE: [&str; 3] = ["one ", "two ", "three"];
 

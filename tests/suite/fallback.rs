@@ -1,4 +1,4 @@
-use crate::support::*;
+use crate::common::*;
 
 #[derive(Debug)]
 struct Wrapped(BoxError);

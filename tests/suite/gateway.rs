@@ -1,6 +1,6 @@
 //! The gateway example, and with it a result as a server's response.
 
-use crate::support::*;
+use crate::common::*;
 
 #[path = "../../examples/gateway.rs"]
 #[expect(dead_code, reason = "only its router is used")]

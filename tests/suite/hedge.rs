@@ -1,6 +1,6 @@
 use llm_tower::budget::Budget;
 
-use crate::support::*;
+use crate::common::*;
 
 fn hedged() -> StackLayer {
     stack("ab").hedge(HedgeLayer::after(secs(2)))

@@ -2,8 +2,8 @@
 
 use llm_tower::limit::LimitStatus;
 
+use crate::common::*;
 use crate::limits::limited;
-use crate::support::*;
 
 fn reporting(meter: &str, limit: i64, remaining: i64, reset: &str) -> Answer {
     let name = |field| format!("x-ratelimit-{field}-{meter}");

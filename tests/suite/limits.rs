@@ -2,7 +2,7 @@
 
 use llm_tower::limit::{Balances, Shortfall, TokenBucket};
 
-use crate::support::*;
+use crate::common::*;
 
 pub fn limited(layer: RateLimitLayer, provider: &ScriptedProvider) -> (ModelClient, Balances) {
     (ModelClient::new(layer.layer(ClassifyLayer::default().layer(provider.clone()))), layer.handle())

@@ -4,6 +4,8 @@ mod adapters;
 mod breaker;
 mod budgets;
 mod classify;
+#[path = "../common/mod.rs"]
+mod common;
 mod compaction;
 mod composition;
 mod config;
@@ -24,6 +26,5 @@ mod scopes;
 mod secrets;
 mod simulation;
 mod streams;
-mod support;
 mod tools;
 mod translation;

@@ -1,6 +1,6 @@
 use llm_tower::observe::{History, Statistics};
 
-use crate::support::*;
+use crate::common::*;
 
 #[tokio::test(start_paused = true)]
 async fn an_observer_can_narrate_a_call() {

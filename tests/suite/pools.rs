@@ -1,4 +1,4 @@
-use crate::support::*;
+use crate::common::*;
 
 /// A pool of `a` and `b` with these weights, then `c`.
 fn pooled(weights: [u32; 2]) -> StackLayer {

@@ -1,4 +1,4 @@
-use crate::support::*;
+use crate::common::*;
 
 async fn sent_to(preset: &str, path: &str, fields: Value) -> Result<HttpRequest, ModelError> {
     let own_host = ["azure", "bedrock"].contains(&preset).then_some("https://own.example/openai/v1/");

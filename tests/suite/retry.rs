@@ -1,4 +1,4 @@
-use crate::support::*;
+use crate::common::*;
 
 #[tokio::test(start_paused = true)]
 async fn a_billing_429_gets_one_call_and_no_sleep_and_is_set_aside_after_three() {

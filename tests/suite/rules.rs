@@ -1,6 +1,6 @@
 //! One case or more for each built-in rule, and near misses. The provider's name is never given.
 
-use crate::support::*;
+use crate::common::*;
 
 async fn judge(code: u16, body: &str) -> Result<ModelResponse, ModelError> {
     call(&ClassifyLayer::default().layer(primary([Answer::raw(code, body.to_owned())]))).await

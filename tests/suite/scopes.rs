@@ -1,6 +1,6 @@
 //! Ending calls, nesting them, and the application's own errors.
 
-use crate::support::*;
+use crate::common::*;
 
 #[tokio::test(start_paused = true)]
 async fn a_scope_ends_a_call_in_flight_in_backoff_or_in_the_queue_and_keeps_its_attempts() {

@@ -2,7 +2,7 @@
 
 use llm_tower::observe::History;
 
-use crate::support::*;
+use crate::common::*;
 
 const PROMPT: &str = "the launch code of the submarine is tangerine";
 

@@ -6,7 +6,7 @@ use llm_tower::budget::Budget;
 use llm_tower::classify::{Delivery, Timeouts};
 use llm_tower::testing::Received;
 
-use crate::support::*;
+use crate::common::*;
 
 const MODELS: [&str; 3] = ["a", "b", "c"];
 const CALLS: usize = 24;

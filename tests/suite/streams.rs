@@ -1,6 +1,6 @@
 use llm_tower::classify::{Delivery, Item, Timeouts};
 
-use crate::support::*;
+use crate::common::*;
 
 fn sse(events: impl IntoIterator<Item = Value>) -> String {
     events.into_iter().map(|event| format!("data: {event}\n\n")).collect()

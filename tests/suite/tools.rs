@@ -1,7 +1,7 @@
 use llm_tower::tools::Outcome::{self, *};
 use llm_tower::tools::{Advice, Blocked, Ladder, Severity, Step, Tool, ToolBreakers, ToolLayer};
 
-use crate::support::*;
+use crate::common::*;
 
 fn run(tools: &ToolBreakers, tool: &str, outcome: Outcome, times: usize) {
     for _ in 0..times {

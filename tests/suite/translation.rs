@@ -1,4 +1,4 @@
-use crate::support::*;
+use crate::common::*;
 
 const OPENAI: &str = "/chat/completions";
 const ANTHROPIC: &str = "/messages";

@@ -77,6 +77,10 @@ impl Link {
 }
 
 async fn connect(client: Client, url: String) -> redis::RedisResult<Connection> {
+    if url.starts_with("rediss:") || url.starts_with("valkeys:") {
+        // The `redis` crate panics without a provider. One that the application has installed stays.
+        _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    }
     let config =
         AsyncConnectionConfig::new().set_connection_timeout(Some(PATIENCE)).set_response_timeout(Some(PATIENCE));
     let mut server = client.get_multiplexed_async_connection_with_config(&config).await?;

@@ -1,4 +1,9 @@
-//! Shorthand for the suite. Models are named `a`, `b` and `c`, in the order of their route.
+//! Shorthand for tests and benchmarks. Models are named `a`, `b` and `c`, in the order of their route.
+
+#![allow(dead_code, unused_imports, reason = "each program uses its own part")]
+
+pub mod process;
+pub mod redis;
 
 pub use std::sync::{Arc, Mutex};
 pub use std::time::Duration;

@@ -1,0 +1,64 @@
+//! A real `redis-server` on loopback.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::process::{Process, free_port, listening_on, run, scratch};
+use super::*;
+
+pub struct Redis {
+    pub port: u16,
+    pub process: Process,
+    folder: PathBuf,
+    arguments: Vec<String>,
+}
+
+fn spawn(folder: &Path, arguments: &[String]) -> Process {
+    Process::quiet(
+        Command::new("redis-server").current_dir(folder).args(["--bind", "127.0.0.1", "--save", ""]).args(arguments),
+    )
+}
+
+impl Redis {
+    /// `{port}` in the options stands for the port that clients use.
+    pub async fn start(options: &str) -> Self {
+        let (port, folder) = (free_port(), scratch());
+        let options = format!("--port {{port}} {options}").replace("{port}", &port.to_string());
+        let arguments: Vec<String> = options.split_whitespace().map(Into::into).collect();
+        let process = spawn(&folder, &arguments);
+        listening_on(port).await;
+        Self { port, process, folder, arguments }
+    }
+
+    pub async fn cluster() -> [Self; 3] {
+        let node = async || Self::start(&format!("--cluster-enabled yes --cluster-port {}", free_port())).await;
+        let nodes = [node().await, node().await, node().await];
+        let addresses = nodes.each_ref().map(|node| format!("127.0.0.1:{}", node.port));
+        run(Command::new("redis-cli").args(["--cluster", "create"]).args(addresses).arg("--cluster-yes"));
+        let is_ready = |node: &Self| node.command(&["cluster", "info"]).contains("cluster_state:ok");
+        eventually("the cluster forms", async || nodes.iter().all(is_ready)).await;
+        nodes
+    }
+
+    pub async fn restart(&mut self) {
+        self.process.kill();
+        self.process = spawn(&self.folder, &self.arguments);
+        listening_on(self.port).await;
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub fn command(&self, words: &[&str]) -> String {
+        run(Command::new("redis-cli").args(["-p", &self.port.to_string()]).args(words))
+    }
+
+    /// A new member of the fleet, already connected.
+    #[cfg(feature = "redis")]
+    pub async fn join(&self) -> fleet::Fleet {
+        let fleet = fleet::Fleet::redis(&self.url()).unwrap();
+        assert!(fleet.ready(secs(10)).await);
+        fleet
+    }
+}

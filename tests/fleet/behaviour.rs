@@ -1,0 +1,168 @@
+//! One suite for two clients that share their state: in process, and through Redis.
+
+use llm_tower::budget::Budget;
+
+use crate::common::redis::Redis;
+use crate::common::*;
+
+enum Sharing {
+    InProcess,
+    Through(Redis),
+}
+
+impl Sharing {
+    async fn pair(&self, stack: StackLayer, provider: &ScriptedProvider) -> [ModelClient; 2] {
+        match self {
+            Self::InProcess => [stack.clone(), stack],
+            Self::Through(redis) => [stack.clone().fleet(&redis.join().await), stack.fleet(&redis.join().await)],
+        }
+        .map(|stack| stack.layer(provider.clone()))
+    }
+}
+
+macro_rules! on_both {
+    ($($name:ident),*) => {$(
+        mod $name {
+            use super::*;
+
+            #[tokio::test]
+            async fn in_process() {
+                $name(Sharing::InProcess).await;
+            }
+
+            #[tokio::test]
+            #[ignore = "needs redis-server"]
+            async fn on_redis() {
+                $name(Sharing::Through(Redis::start("").await)).await;
+            }
+        }
+    )*};
+}
+
+on_both!(requests, tokens, concurrency, waiting_in_turn, learned_limits, pauses, circuits, budgets, budget_periods);
+
+fn limited(limits: Limits) -> StackLayer {
+    stack("ab").limiter(|layer| layer.limit(target("a"), limits))
+}
+
+/// Long enough for what one client has seen to reach the other.
+async fn a_moment() {
+    sleep(ms(600)).await;
+}
+
+async fn requests(sharing: Sharing) {
+    let provider = primary([ok()]);
+    let clients = sharing.pair(limited(Limits::default().requests(Rate::new(9, secs(3_600)))), &provider).await;
+    join_all(clients.iter().cycle().take(30).map(call)).await;
+    assert_eq!((provider.calls("a"), provider.calls("b")), (9, 21));
+}
+
+async fn tokens(sharing: Sharing) {
+    let provider = primary([using(100, 0), using(1_500, 0), ok()]);
+    let [one, other] = sharing.pair(limited(Limits::default().tokens(Rate::new(1_000, secs(36_000)))), &provider).await;
+    for (client, estimate, model) in [(&one, 800, "a"), (&other, 800, "a"), (&one, 1, "b")] {
+        assert_eq!(served_by(send(client, costing(estimate)).await), model);
+        a_moment().await;
+    }
+}
+
+async fn concurrency(sharing: Sharing) {
+    let provider = primary([Answer::partial_stream(["a"]).then_hang()]);
+    let [one, other] = sharing.pair(limited(Limits::default().concurrency(1)), &provider).await;
+    let stream = call(&one).await.unwrap();
+    let waiting = start(&other, request()).await;
+    a_moment().await;
+    assert_eq!(provider.calls("a"), 1);
+    drop(stream);
+    assert_eq!(served_by(waiting.await.unwrap()), "a");
+}
+
+async fn waiting_in_turn(sharing: Sharing) {
+    let provider = primary([ok()]);
+    let [busy, quiet] =
+        sharing.pair(limited(Limits::default().requests(Rate::per_minute(600).burst(1))), &provider).await;
+    let began = Instant::now();
+    let outcomes = join_all([&busy; 15].into_iter().chain([&quiet]).map(call)).await;
+    assert!(outcomes.into_iter().map(served_by).all(|model| model == "a") && began.elapsed() >= ms(1_490));
+}
+
+async fn learned_limits(sharing: Sharing) {
+    let spent = ok().header("x-ratelimit-limit-requests-day", 10).header("x-ratelimit-remaining-requests-day", 0);
+    let [one, other] = sharing.pair(stack("ab"), &primary([spent])).await;
+    call(&one).await.unwrap();
+    a_moment().await;
+    assert_eq!(served_by(call(&other).await), "b");
+}
+
+async fn pauses(sharing: Sharing) {
+    let provider = primary([throttle(2), ok()]);
+    let [one, other] = sharing.pair(stack("a"), &provider).await;
+    send(&one, request().with_max_attempts(1)).await.unwrap_err();
+    a_moment().await;
+    assert_eq!(send(&other, request().with_timeout(ms(200))).await.unwrap_err().code(), "target_paused");
+    call(&other).await.unwrap();
+    assert!(provider.received("a")[1].at - provider.received("a")[0].at >= ms(1_999));
+}
+
+async fn circuits(sharing: Sharing) {
+    let provider = primary([status(504), ok()]);
+    let [one, other] =
+        sharing.pair(stack("ab").breaker(|it| it.failures(1).open_for(secs(3), secs(3))), &provider).await;
+    call(&one).await.unwrap();
+    a_moment().await;
+    let refusal = call(&other).await.unwrap().attempts()[0].clone();
+    assert_eq!((&*refusal.code, refusal.kind, provider.calls("a")), ("circuit_open", Kind::Timeout, 1));
+    eventually("traffic returns", async || served_by(call(&other).await) == "a").await;
+}
+
+async fn budgets(sharing: Sharing) {
+    let provider = primary([using(100, 0).after(ms(500))]);
+    let stack = stack("a").budget(BudgetLayer::new([Budget::tokens("cap", 1_000).per_tenant()]));
+    let clients = sharing.pair(stack, &provider).await;
+    for (tenant, cost, admitted) in [("{x}", 300, 3), ("{x}", 300, 2), ("y z", 500, 2)] {
+        let outcomes =
+            join_all(clients.iter().cycle().take(10).map(|it| send(it, costing(cost).with_tenant(tenant)))).await;
+        assert_eq!(outcomes.iter().flatten().count(), admitted);
+        a_moment().await;
+    }
+    assert_eq!(provider.calls("a"), 7);
+}
+
+async fn budget_periods(sharing: Sharing) {
+    let stack = stack("a").budget(BudgetLayer::new([Budget::tokens("cap", 100).every(secs(2))]));
+    let [one, other] = sharing.pair(stack, &primary([using(80, 0)])).await;
+    send(&one, costing(80)).await.unwrap();
+    assert_eq!(send(&other, costing(80)).await.unwrap_err().code(), "budget_exceeded");
+    sleep(secs(2)).await;
+    send(&other, costing(80)).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn keys_have_a_prefix_a_version_and_an_expiry_and_hold_no_credential() {
+    let redis = Redis::start("").await;
+    let (fleet, odd) = (redis.join().await, Target::new("acme} {", "a").with_credential("SECRET-key"));
+    let budgets =
+        BudgetLayer::new([Budget::tokens("forever", 9_000), Budget::tokens("daily", 9_000).every(secs(86_400))]);
+    let stack = StackLayer::new(Route::new([odd])).limiter(|_| RateLimitLayer::new(Limits::default().concurrency(2)));
+    let client = stack.breaker(|it| it.failures(1)).budget(budgets).fleet(&fleet).layer(primary([ok(), status(504)]));
+    call(&client).await.unwrap();
+    send(&client, request().with_max_attempts(1)).await.unwrap_err();
+    assert!(fleet.flush(secs(5)).await);
+    let keys = redis.command(&["keys", "*"]);
+    assert!(keys.lines().count() >= 6 && !keys.contains("SECRET"), "{keys}");
+    for key in keys.lines() {
+        assert!(key.starts_with("llm-tower:v1:{") && key.matches(['{', '}']).count() == 2, "{key}");
+        assert_eq!(redis.command(&["ttl", key]).trim() == "-1", key.ends_with("account:forever"), "{key}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_total_stored_in_format_1_is_still_counted() {
+    let redis = Redis::start("").await;
+    redis.command(&["hset", "llm-tower:v1:{budgets}:account:cap", "since", "1", "spent", "950"]);
+    let stack = stack("a").budget(BudgetLayer::new([Budget::tokens("cap", 1_000)])).fleet(&redis.join().await);
+    assert_eq!(stack.accounts().unwrap().spent("cap").await, Some(950.0));
+    assert_eq!(send(&stack.layer(primary([ok()])), costing(51)).await.unwrap_err().code(), "budget_exceeded");
+}

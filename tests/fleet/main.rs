@@ -1,0 +1,10 @@
+//! Shared state, on the real clock. The tests that start `redis-server` are ignored unless asked for:
+//! `cargo test --all-features --test fleet -- --include-ignored --test-threads 1`.
+
+#![cfg(feature = "redis")]
+
+mod behaviour;
+#[path = "../common/mod.rs"]
+mod common;
+mod outages;
+mod processes;

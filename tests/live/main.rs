@@ -1,0 +1,9 @@
+//! Against real llama.cpp servers. With `LLAMA_SERVER` and `LLAMA_MODEL` set, and Python's `openai` installed:
+//! `cargo test --all-features --test live -- --ignored --test-threads 1`.
+
+mod clients;
+#[path = "../common/mod.rs"]
+mod common;
+mod llama;
+mod routes;
+mod streams;
