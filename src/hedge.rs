@@ -110,7 +110,7 @@ impl HedgeLayer {
             (request.call().clone(), request.target().clone(), Leg::default(), Instant::now());
         let run = |inner: S, mut request: ModelRequest<P>, leg: Leg| {
             request.extensions_mut().insert(leg);
-            inner.oneshot(request).map_err(|error| ModelError::recover(error))
+            inner.oneshot(request).map_err(ModelError::recover)
         };
         self.allow(self.max_share);
         let mut first = pin!(run(inner.clone(), request.clone(), leg.clone()));

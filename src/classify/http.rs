@@ -132,9 +132,8 @@ async fn read_whole(head: Parts, mut chunks: Chunks, exchange: Exchange) -> Answ
         b"" | b"{}" | b"[]" | b"null" => failure(Kind::EmptyResponse, "body.empty", "the response has no body"),
         [b'{', ..] if is_cut => failure(Kind::Network, "body.cut", "the response's JSON is cut short"),
         [b'<', ..] => failure(Kind::ServerError, "body.html", "the response is a web page, not an answer"),
-        _ if sign.known && !sign.content && !sign.may_be_empty && !(exchange.asked.has_stop && sign.finished != 0) => {
-            failure(Kind::EmptyResponse, "answer.empty", "the response holds no answer")
-        }
+        _ if sign.content || sign.may_be_empty || exchange.asked.has_stop && sign.finished != 0 => None,
+        _ if sign.known => failure(Kind::EmptyResponse, "answer.empty", "the response holds no answer"),
         _ => None,
     };
     let mut reply = Reply::http(&exchange.target, head.status, &head.headers, &body);

@@ -110,12 +110,12 @@ impl Meters {
 
     /// Replaces a reservation with what was really used.
     pub(super) fn settle(&mut self, ticket: &Ticket, used: &Cost, now: Instant) {
-        for meter in 0..METERS {
+        for (meter, used) in used.iter().enumerate() {
             // A report on this call or a later one has already counted it.
             let learned = self.learned[meter].as_mut().filter(|_| ticket.serial > self.reported[meter]);
             for bucket in self.configured[meter].iter_mut().chain(learned) {
                 bucket.refill(now);
-                bucket.add((ticket.cost[meter] - used[meter]) * ticket.share);
+                bucket.add((ticket.cost[meter] - used) * ticket.share);
             }
         }
     }

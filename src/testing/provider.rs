@@ -23,14 +23,14 @@ type Responder = Arc<dyn Fn(&Received) -> Answer + Send + Sync>;
 #[derive(Clone, Default)]
 pub struct ScriptedProvider {
     state: Arc<Mutex<State>>,
-    /// Each open call holds a clone of the inner one.
-    open: Arc<Arc<()>>,
 }
 
 #[derive(Default)]
 struct State {
     responders: HashMap<String, (Responder, usize)>,
     received: VecDeque<Received>,
+    /// Each open call holds a clone.
+    open: Arc<()>,
 }
 
 /// A request that a [`ScriptedProvider`] got.
@@ -76,7 +76,7 @@ impl ScriptedProvider {
 
     /// How many calls are neither finished nor abandoned.
     pub fn open_calls(&self) -> usize {
-        Arc::strong_count(&*self.open) - 1
+        Arc::strong_count(&self.state.lock().open) - 1
     }
 }
 
@@ -106,9 +106,10 @@ impl Service<ModelRequest> for ScriptedProvider {
             state.received.pop_front();
         }
         state.received.push_back(received.clone());
+        let open = state.open.clone();
         drop(state);
         let answer = script.map_or_else(not_found, |(responder, _)| responder(&received));
-        Box::pin(answer.play(Arc::clone(&*self.open)))
+        Box::pin(answer.play(open))
     }
 }
 

@@ -1,8 +1,10 @@
 //! Keeps credentials and prompts out of errors.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::sync::{LazyLock, OnceLock};
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use serde_json::Value;
@@ -55,6 +57,15 @@ pub(crate) struct Secrets {
     headers: Vec<HeaderValue>,
     uri: Option<Uri>,
     body: Bytes,
+    /// Finds the keys. Only a failure needs it.
+    finder: OnceLock<Option<AhoCorasick>>,
+}
+
+/// Each is used once, on little text, so it is built the quickest way.
+fn finder(kind: MatchKind, patterns: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Option<AhoCorasick> {
+    let mut builder = AhoCorasick::builder();
+    builder.kind(Some(AhoCorasickKind::NoncontiguousNFA)).match_kind(kind).prefilter(false).dense_depth(1);
+    builder.build(patterns).ok()
 }
 
 impl Secrets {
@@ -66,6 +77,7 @@ impl Secrets {
             headers: secret.map(|(_, value)| value.clone()).collect(),
             uri: in_uri.then(|| uri.clone()),
             body: request.body().clone(),
+            finder: OnceLock::new(),
         }
     }
 
@@ -90,13 +102,14 @@ impl Secrets {
 
     /// Replaces this request's keys, and anything shaped like a well-known key.
     pub(crate) fn without_keys(&self, text: &[u8]) -> Vec<u8> {
-        static SHAPED: std::sync::LazyLock<regex::bytes::Regex> = std::sync::LazyLock::new(|| {
+        static SHAPED: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
             let shapes = r"(?-u)\b(?:sk-|gsk_|xai-|hf_|nvapi-|pplx-|csk-|AIza|AKIA|ASIA)[\w-]{16,}|([?&](?:api[_-]?)?key=)[\w%.-]{5,}|(Bearer )[\w.~+/=-]{16,}";
             regex::bytes::Regex::new(shapes).expect("the pattern is a valid constant")
         });
-        let keys = self.keys();
-        let known = AhoCorasick::builder().match_kind(aho_corasick::MatchKind::LeftmostLongest).build(&keys);
-        let text = known.map_or_else(|_| MARK.into(), |known| known.replace_all_bytes(text, &vec![MARK; keys.len()]));
+        let text = match self.finder.get_or_init(|| finder(MatchKind::LeftmostLongest, self.keys())) {
+            Some(keys) => keys.replace_all_bytes(text, &vec![MARK; keys.patterns_len()]),
+            None => MARK.into(),
+        };
         SHAPED.replace_all(&text, format!("${{1}}${{2}}{MARK}").as_bytes()).into_owned()
     }
 
@@ -132,14 +145,18 @@ impl Secrets {
         const SHORTEST_PROMPT: usize = 8;
         let mut hidden = vec![false; text.len()];
         let Ok(request) = serde_json::from_slice::<Value>(&self.body) else { return hidden };
-        let Ok(passages) = AhoCorasick::new(text.windows(PASSAGE)) else { return vec![true; text.len()] };
-        each_prompt_text(&request, false, &mut |prompt| {
-            if (SHORTEST_PROMPT..PASSAGE).contains(&prompt.len()) {
-                memchr::memmem::find_iter(text, prompt).for_each(|at| hidden[at..at + prompt.len()].fill(true));
+        let passages = OnceCell::new();
+        each_prompt_text(&request, false, &mut |prompt| match prompt.len() {
+            ..SHORTEST_PROMPT => {}
+            length @ ..PASSAGE => {
+                memchr::memmem::find_iter(text, prompt).for_each(|at| hidden[at..at + length].fill(true))
             }
-            for found in passages.find_overlapping_iter(prompt) {
-                hidden[found.pattern().as_usize()..][..PASSAGE].fill(true);
-            }
+            _ => match passages.get_or_init(|| finder(MatchKind::Standard, text.windows(PASSAGE))) {
+                Some(passages) => passages
+                    .find_overlapping_iter(prompt)
+                    .for_each(|found| hidden[found.pattern().as_usize()..][..PASSAGE].fill(true)),
+                None => hidden.fill(true),
+            },
         });
         hidden
     }

@@ -226,7 +226,7 @@ async fn random_arrivals_drops_and_settlements_never_pass_the_limit_or_leak() {
         let (provider, sent) = (ScriptedProvider::default(), Arc::new(Mutex::new(Vec::new())));
         let (watched, log) = (provider.clone(), sent.clone());
         let provider = provider.respond("a", move |received| {
-            assert!(watched.open_calls() < slots as usize, "seed {seed}");
+            assert!(watched.open_calls() <= slots as usize, "seed {seed}");
             let plan: Value = serde_json::from_slice(received.request.body()).unwrap();
             let [used, takes] = ["used", "takes"].map(|field| plan[field].as_u64().unwrap());
             log.lock().unwrap().push((received.at, used as f64));

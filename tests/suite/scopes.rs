@@ -4,8 +4,7 @@ use crate::common::*;
 
 #[tokio::test(start_paused = true)]
 async fn a_scope_ends_a_call_in_flight_in_backoff_or_in_the_queue_and_keeps_its_attempts() {
-    let ends: [(fn(&Scope), &str); 2] = [(Scope::cancel, "cancelled"), (Scope::steer, "steered")];
-    for (end, code) in ends {
+    for (end, code) in [(Scope::cancel as fn(&Scope), "cancelled"), (Scope::steer, "steered")] {
         for first in [status(500), status(500).header("retry-after", 60), throttle(60)] {
             let (stack, provider, run) = (stack("a"), primary([first, Answer::silence()]), Scope::new());
             let running = start(&stack.layer(provider.clone()), request().with_scope(&run.child())).await;

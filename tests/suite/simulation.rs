@@ -92,7 +92,9 @@ async fn simulate(seed: u64) {
     let (faults, fault_rate) = (Arc::new(Mutex::new(random.fork())), random.f64());
     let provider = MODELS.into_iter().fold(ScriptedProvider::default(), |provider, model| {
         let faults = faults.clone();
-        provider.respond(model, move |it| answer(&mut faults.lock().unwrap(), fault_rate, call_number(it) % 2 == 0))
+        provider.respond(model, move |it| {
+            answer(&mut faults.lock().unwrap(), fault_rate, call_number(it).is_multiple_of(2))
+        })
     });
     let classify = ClassifyLayer::default().timeouts(Timeouts::default().first_token(secs(4)).idle(secs(2)));
     let classify = classify.delivery(if random.bool() { Delivery::Live } else { Delivery::Buffered });

@@ -1,0 +1,129 @@
+//! Our stack and its peers, each as a function that sends one request and says whether it was answered.
+
+use std::num::NonZeroU32;
+
+use backon::{ExponentialBuilder, Retryable};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use governor::clock::Clock;
+use governor::middleware::NoOpMiddleware;
+use governor::state::{InMemoryState, NotKeyed};
+use governor::{Quota, RateLimiter};
+
+use crate::support::metered::Metered;
+use crate::support::*;
+use crate::{LIMITS, Shared};
+
+type Sender = Arc<dyn Fn(u32) -> BoxFuture<'static, bool> + Send + Sync>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Client {
+    Configured,
+    Learned,
+    Blind,
+    Backon,
+    OneGovernor,
+    TwoGovernors,
+    Ideal,
+}
+
+impl Client {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Configured => "llm-tower, told both limits",
+            Self::Learned => "llm-tower, headers only",
+            Self::Blind => "llm-tower, 429s only",
+            Self::Backon => "backon, 6 retries",
+            Self::OneGovernor => "backon + governor on requests",
+            Self::TwoGovernors => "backon + governors, told both limits",
+            Self::Ideal => "ideal: first come, first served",
+        }
+    }
+
+    pub fn sender(self, provider: &Shared) -> Sender {
+        let [requests, tokens] = LIMITS.map(|limit| Rate::per_minute(limit as u64));
+        match self {
+            Self::Configured => ours(Limits::default().requests(requests).tokens(tokens), provider.clone()),
+            Self::Learned | Self::Blind => ours(Limits::default(), provider.clone()),
+            Self::Backon => backon(0, provider.clone()),
+            Self::OneGovernor => backon(1, provider.clone()),
+            Self::TwoGovernors => backon(2, provider.clone()),
+            Self::Ideal => ideal(provider.clone()),
+        }
+    }
+}
+
+fn ours(limits: Limits, provider: Shared) -> Sender {
+    let provider =
+        primary([]).respond("a", move |it| provider.lock().unwrap().answer(*it.request.extensions().get().unwrap()));
+    let client = stack("a").limiter(|_| RateLimitLayer::new(limits)).layer(provider);
+    Arc::new(move |tokens| {
+        let mut request =
+            request().with_estimate(Estimate::rough((f64::from(tokens) * (0.7 + 0.6 * fastrand::f64())) as u32));
+        request.payload_mut().extensions_mut().insert(tokens);
+        client.clone().oneshot(request).map(|outcome| outcome.is_ok()).boxed()
+    })
+}
+
+async fn send_raw(provider: &Shared, tokens: u32) -> Result<(), Duration> {
+    let result = provider.lock().unwrap().charge(tokens);
+    sleep(if result.is_ok() { usual_latency() } else { ms(50) }).await;
+    result
+}
+
+struct TokioClock(Instant);
+
+impl Clock for TokioClock {
+    type Instant = Duration;
+
+    fn now(&self) -> Duration {
+        self.0.elapsed()
+    }
+}
+
+type Governor = RateLimiter<NotKeyed, InMemoryState, TokioClock, NoOpMiddleware<Duration>>;
+
+/// What `until_n_ready` does, on the paused clock.
+async fn until_ready(governor: &Governor, cost: u32) {
+    while let Err(not_yet) = governor.check_n(NonZeroU32::new(cost).unwrap()).unwrap() {
+        sleep(not_yet.wait_time_from(governor.clock().now())).await;
+    }
+}
+
+fn backon(governors: usize, provider: Shared) -> Sender {
+    let governor = |limit: &f64| {
+        Governor::direct_with_clock(
+            Quota::per_minute(NonZeroU32::new(*limit as u32).unwrap()),
+            TokioClock(Instant::now()),
+        )
+    };
+    let governors: Arc<[Governor]> = LIMITS[..governors].iter().map(governor).collect();
+    Arc::new(move |tokens| {
+        let (governors, provider) = (governors.clone(), provider.clone());
+        Box::pin(async move {
+            let attempt = || async {
+                for (governor, cost) in governors.iter().zip([1, tokens]) {
+                    until_ready(governor, cost).await;
+                }
+                send_raw(&provider, tokens).await
+            };
+            let backoff = ExponentialBuilder::new().with_max_times(6).with_jitter().with_jitter_seed(fastrand::u64(..));
+            attempt.retry(backoff).await.is_ok()
+        })
+    })
+}
+
+fn ideal(provider: Shared) -> Sender {
+    let mirror = Arc::new(tokio::sync::Mutex::new(Metered::full(LIMITS, false)));
+    Arc::new(move |tokens| {
+        let (mirror, provider) = (mirror.clone(), provider.clone());
+        Box::pin(async move {
+            let mut turn = mirror.lock().await;
+            while let Err(wait) = turn.charge(tokens) {
+                sleep(wait).await;
+            }
+            drop(turn);
+            send_raw(&provider, tokens).await.is_ok()
+        })
+    })
+}
