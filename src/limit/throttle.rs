@@ -16,10 +16,12 @@ const MEMORY: Duration = Duration::from_secs(120);
 const FIRST_GAP: f64 = 0.1;
 const GAP_SHRINK: f64 = 0.9;
 const RAMP_CALLS: u32 = 50;
-/// A pace starts at this share of the rate that the provider accepted, and grows ever faster.
-const FIRST_SHARE: f64 = 0.85;
+/// A pace starts at a share of the rate that the provider accepted, and grows ever faster. Requests of
+/// uneven size need slack in the provider's bucket, so the share falls while throttles come in quick succession.
+const FIRST_SHARE: (f64, f64) = (0.4, 0.9);
+const QUICK_SUCCESSION: u64 = 20;
 /// Once the pace has grown to this multiple with no throttle, the limit is taken to be gone.
-const LAST_SHARE: f64 = 8.0;
+const LAST_SHARE: f64 = 64.0;
 
 #[derive(Debug, Default)]
 pub(super) struct Throttle {
@@ -43,6 +45,8 @@ struct Pause {
 #[derive(Debug)]
 struct Episode {
     at: Instant,
+    /// When its pause ends.
+    resumes: Instant,
     serial: u64,
     /// Episodes in a row with nothing accepted between them.
     repeats: u32,
@@ -50,6 +54,17 @@ struct Episode {
     accepted: f64,
     elapsed: f64,
     per_second: Option<f64>,
+    first_share: f64,
+}
+
+impl Episode {
+    /// The seconds between calls, while there is a pace.
+    fn gap(&self, now: Instant) -> Option<f64> {
+        let rate = self.per_second?;
+        let progress = now.saturating_duration_since(self.resumes).as_secs_f64() / (32.0 / rate).max(5.0);
+        let share = self.first_share * (progress * progress).exp2();
+        (share < LAST_SHARE).then(|| 1.0 / (rate * share))
+    }
 }
 
 impl Throttle {
@@ -77,14 +92,8 @@ impl Throttle {
             pause.probe_at = now + PROBE_INTERVAL;
         }
         self.released = self.released.saturating_add(1);
-        let pace = self.episode.as_ref().and_then(|episode| episode.per_second).filter(|_| now < due + MEMORY);
-        let gap = match pace {
-            Some(rate) => {
-                let progress = f64::from(self.released) / (5.0 * rate).max(32.0);
-                Some(FIRST_SHARE * (progress * progress).exp2())
-                    .filter(|&share| share < LAST_SHARE)
-                    .map(|share| 1.0 / (rate * share))
-            }
+        let gap = match self.episode.as_ref().and_then(|episode| episode.gap(now)) {
+            Some(gap) => Some(gap),
             None if self.released >= RAMP_CALLS || now >= due + seconds(1.0) => None,
             None if self.released < 2 => Some(0.0),
             None => Some(FIRST_GAP * GAP_SHRINK.powf(self.released.into())),
@@ -102,8 +111,16 @@ impl Throttle {
     /// Notes a 429 for the pace. Returns the wait to use where the provider states none.
     pub(super) fn adapt(&mut self, ticket: &Ticket, latest_serial: u64, stated: Option<Duration>) -> Duration {
         let guess = |repeats: u32| Duration::from_secs(1 << repeats.min(5)).min(Duration::from_secs(30));
-        let mut next =
-            Episode { at: ticket.at, serial: latest_serial, repeats: 0, accepted: 0.0, elapsed: 0.0, per_second: None };
+        let mut next = Episode {
+            at: ticket.at,
+            resumes: ticket.at,
+            serial: latest_serial,
+            repeats: 0,
+            accepted: 0.0,
+            elapsed: 0.0,
+            per_second: None,
+            first_share: FIRST_SHARE.1,
+        };
         match &self.episode {
             Some(last) if ticket.serial <= last.serial => return guess(last.repeats),
             Some(last) if ticket.at < last.at + MEMORY => {
@@ -111,12 +128,15 @@ impl Throttle {
                 next.repeats = if accepted == 0 { last.repeats + 1 } else { 0 };
                 next.accepted = last.accepted / 2.0 + accepted as f64;
                 next.elapsed = last.elapsed / 2.0 + (ticket.at - last.at).as_secs_f64();
+                let change = if accepted < QUICK_SUCCESSION { 0.75 } else { 1.1 };
+                next.first_share = (last.first_share * change).clamp(FIRST_SHARE.0, FIRST_SHARE.1);
                 // The provider's wait says when one more call fits, so the pace need be no slower.
                 let floor = 1.0 / stated.unwrap_or(guess(next.repeats)).as_secs_f64().max(1.0);
                 next.per_second = Some((next.accepted / next.elapsed.max(1e-3)).max(floor));
             }
             _ => {}
         }
+        next.resumes = later(ticket.at, stated.unwrap_or(guess(next.repeats)));
         guess(self.episode.insert(next).repeats)
     }
 
