@@ -35,16 +35,19 @@ pub struct Permit {
 }
 
 impl Permit {
+    #[inline]
     pub(super) fn acquire(cell: Arc<Cell>, call: Arc<Call>) -> Result<Self, ModelError> {
         let mut permit = Self { cell, sent_before: call.sent(), call, ticket: None };
-        permit.renew().map(|()| permit)
+        permit.ask().map(|()| permit)
     }
 
     /// Asks again if the circuit has changed while the call waited below, unsent.
+    #[inline]
     pub(super) fn renew(&mut self) -> Result<(), ModelError> {
-        if self.call.sent() != self.sent_before {
-            return Ok(());
-        }
+        if self.call.sent() == self.sent_before { self.ask() } else { Ok(()) }
+    }
+
+    fn ask(&mut self) -> Result<(), ModelError> {
         let mut state = self.cell.state.lock();
         if self.ticket.is_some_and(|ticket| state.circuit.is_current(ticket)) {
             return Ok(());
@@ -105,7 +108,10 @@ impl Guard for Permit {
 }
 
 impl Drop for Permit {
+    #[inline]
     fn drop(&mut self) {
-        self.record(Err((Effect::None, None)));
+        if self.ticket.is_some() {
+            self.record(Err((Effect::None, None)));
+        }
     }
 }

@@ -14,7 +14,6 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tower::util::Oneshot;
 use tower::{BoxError, Layer, Service};
 
 use self::cell::{Cell, Permit};
@@ -23,6 +22,7 @@ pub use self::circuit::{CircuitStatus, Effect};
 use self::future::Breaking;
 use crate::fleet::Fleet;
 use crate::model::bounded::Bounded;
+use crate::model::forward::Forward;
 use crate::model::state_map::StateMap;
 use crate::{Classified, Kind, ModelError, ModelRequest, Target};
 
@@ -196,12 +196,8 @@ where
         let root = request.begin();
         sharing::watch(&self.layer.0);
         let future = match Permit::acquire(self.layer.0.cell(request.target()), request.call().clone()) {
-            Ok(permit) => Breaking::Calling {
-                future: Oneshot::new(self.inner.clone(), request),
-                permit: Some(permit),
-                has_waited: false,
-            },
-            Err(error) => Breaking::Refused { error: Some(error) },
+            Ok(permit) => Breaking { future: Forward::now(&mut self.inner, request), permit: Some(permit) },
+            Err(error) => Breaking { future: Forward::failed(error), permit: None },
         };
         Bounded::new(root, future)
     }

@@ -193,7 +193,7 @@ where
             };
             match result {
                 Ok(mut response) => {
-                    response.meta().hold(hold);
+                    response.meta().hold(&mut Some(hold));
                     Ok(response)
                 }
                 Err(error) => {

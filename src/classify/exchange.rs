@@ -41,7 +41,7 @@ impl Exchange {
         request: &mut ModelRequest<P>,
         settings: Arc<Settings>,
     ) -> Result<Self, ModelError> {
-        let (call, target) = (request.call().clone(), request.target().clone());
+        let (call, target) = (request.take_call(), request.target().clone());
         let sent_at = Instant::now();
         let untranslated = request.http_mut().and_then(|http| http.extensions().get::<Mismatch>()).map(Mismatch::error);
         let number = untranslated.map_or_else(|| call.send(sent_at), Err).map_err(|error| call.fail(error, &target))?;

@@ -1,14 +1,15 @@
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 use tokio::time::Instant;
-use tower::util::Oneshot;
 use tower::{BoxError, Service};
 
 use super::plan::{Plan, Turn};
 use super::{Fallback, FallbackLayer, Route};
 use crate::model::error::Refusal;
+use crate::model::forward::{Forward, Spare};
 use crate::model::leg::Leg;
 use crate::model::time::Alarm;
 use crate::{Action, Classified, Event, Kind, ModelError, ModelRequest, Target};
@@ -16,13 +17,14 @@ use crate::{Action, Classified, Event, Kind, ModelError, ModelRequest, Target};
 pin_project! {
     /// Takes one request along its route.
     pub struct Routing<S: Service<ModelRequest<P>>, P> {
+        // `None` between two targets.
         #[pin]
-        attempt: Option<Oneshot<S, ModelRequest<P>>>,
-        service: Fallback<S, P>,
+        attempt: Option<Forward<S, ModelRequest<P>>>,
+        spare: Arc<Spare<FallbackLayer<P>, S>>,
         // Never changed, so that each target starts from what the caller sent.
         original: ModelRequest<P>,
+        // `None` if the first attempt is the only one.
         route: Option<usize>,
-        turn: Option<Turn>,
         run: Option<Box<Run>>,
     }
 }
@@ -30,16 +32,70 @@ pin_project! {
 /// What a call needs once its way is not simply the route's first target.
 struct Run {
     plan: Plan,
+    turn: Turn,
     leg: Option<Leg>,
     alarm: Alarm,
     /// The failure to report: the first target's.
     cause: Option<ModelError>,
 }
 
-impl<S: Service<ModelRequest<P>>, P> Routing<S, P> {
-    pub(super) fn new(service: Fallback<S, P>, original: ModelRequest<P>) -> Self {
-        Self { attempt: None, service, original, route: None, turn: None, run: None }
+impl<S, P: Clone> Routing<S, P>
+where
+    S: Service<ModelRequest<P>, Error: Into<BoxError>> + Clone,
+{
+    #[inline]
+    pub(super) fn start(service: &mut Fallback<S, P>, mut original: ModelRequest<P>) -> Self {
+        let (Fallback { inner, spare }, mut route, mut run) = (service, None, None);
+        let shared = &spare.layer.0;
+        let request = shared.routes.find(original.target()).and_then(|found| {
+            let Some(index) = found else { return Ok(original.clone()) };
+            let (steps, leg) = (&shared.routes.routes[index], original.extensions_mut().remove::<Leg>());
+            let turn = match &shared.first_turns[index] {
+                Some(turn) if leg.is_none() => turn,
+                _ => &run.insert(Run::choosing(steps, &mut original, leg)?).turn,
+            };
+            route = found;
+            prepare(steps, turn, &original)
+        });
+        let attempt = request.map_or_else(Forward::failed, |request| Forward::now(inner, request));
+        Self { attempt: Some(attempt), spare: spare.clone(), original, route, run }
     }
+
+    /// Goes on from a failure, or from the wait after one, until an attempt is under way.
+    #[cold]
+    fn poll_next_target(
+        self: Pin<&mut Self>,
+        error: Option<ModelError>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), ModelError>> {
+        let mut this = self.project();
+        this.attempt.set(None);
+        let layer = &this.spare.layer;
+        let Some(index) = *this.route else {
+            return Poll::Ready(error.map_or(Ok(()), |error| Err(this.original.fail(error))));
+        };
+        let route = &layer.0.routes.routes[index];
+        let first = || layer.0.first_turns[index].expect("a call with no run is on the route's first turn");
+        let run = this.run.get_or_insert_with(|| Run::new(route, this.original, first(), None));
+        if let Some(error) = error {
+            run.after(error, route, layer, this.original)?;
+        }
+        if let Some(at) = run.turn.not_before {
+            ready!(run.alarm.poll_at(at, cx));
+        }
+        let request = prepare(route, &run.turn, this.original);
+        this.attempt.set(Some(request.map_or_else(Forward::failed, |it| Forward::later(this.spare.inner(), it))));
+        Poll::Ready(Ok(()))
+    }
+}
+
+#[inline]
+fn prepare<P: Clone>(route: &Route<P>, turn: &Turn, original: &ModelRequest<P>) -> Result<ModelRequest<P>, ModelError> {
+    let destination = &route.destinations[turn.index];
+    let mut request = original.clone_for(&destination.target);
+    request.patience = turn.patience.within(request.patience);
+    destination.rewrites.iter().try_for_each(|rewrite| rewrite(&mut request))?;
+    Ok(request)
 }
 
 impl<S, P: Clone> Future for Routing<S, P>
@@ -48,65 +104,36 @@ where
 {
     type Output = Result<S::Response, ModelError>;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        let Fallback { inner, layer } = &*this.service;
-        let routes = &layer.0.routes;
-        if this.attempt.is_none() && this.route.is_none() {
-            *this.route = routes.find(this.original.target()).map_err(|error| this.original.fail(error))?;
-            match *this.route {
-                Some(index) => *this.turn = Some(first_turn(&routes.routes[index], this.original, this.run)?),
-                None => this.attempt.set(Some(Oneshot::new(inner.clone(), this.original.clone()))),
-            }
-        }
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         loop {
-            let route = this.route.map(|index| &routes.routes[index]).zip(this.turn.as_mut());
-            let (error, route, turn) = match (this.attempt.as_mut().as_pin_mut(), route) {
-                (Some(attempt), route) => match (ready!(attempt.poll(cx)), route) {
-                    (Ok(response), _) => return Poll::Ready(Ok(response)),
-                    (Err(error), None) => return Poll::Ready(Err(this.original.fail(error))),
-                    (Err(error), Some((route, turn))) => (error.into(), route, turn),
-                },
-                (None, route) => {
-                    let (route, turn) = route.expect("a request with no route was sent above");
-                    if let Some((at, run)) = turn.not_before.zip(this.run.as_mut()) {
-                        ready!(run.alarm.poll_at(at, cx));
-                    }
-                    let mut request = this.original.clone();
-                    request.patience = turn.patience.within(request.patience);
-                    match route.destinations[turn.index].prepare(&mut request) {
-                        Ok(()) => {
-                            this.attempt.set(Some(Oneshot::new(inner.clone(), request)));
-                            continue;
-                        }
-                        Err(error) => (error.into(), route, turn),
-                    }
-                }
+            let error = match self.as_mut().project().attempt.as_pin_mut().map(|attempt| attempt.poll(cx)) {
+                Some(Poll::Ready(Err(error))) => Some(error),
+                Some(answer) => return answer,
+                None => None,
             };
-            this.attempt.set(None);
-            let run = this.run.get_or_insert_with(|| Run::new(route, this.original, None));
-            *turn = run.after(error, *turn, route, layer, this.original)?;
+            ready!(self.as_mut().poll_next_target(error, cx))?;
         }
     }
-}
-
-fn first_turn<P>(
-    route: &Route<P>,
-    request: &mut ModelRequest<P>,
-    run: &mut Option<Box<Run>>,
-) -> Result<Turn, ModelError> {
-    let leg = request.extensions_mut().remove::<Leg>();
-    if let Some(turn) = Turn::first(route).filter(|_| leg.is_none()) {
-        return Ok(turn);
-    }
-    let turn = run.insert(Run::new(route, request, leg)).next(route, request);
-    turn.ok_or_else(|| ModelError::refused(Refusal::Unsupported, Kind::Unknown, "no target is left to hedge with"))
 }
 
 impl Run {
-    fn new<P>(route: &Route<P>, request: &ModelRequest<P>, leg: Option<Leg>) -> Box<Self> {
-        let affinity = request.options().and_then(|options| options.affinity.as_deref());
-        Box::new(Self { plan: Plan::new(route, affinity, fastrand::f64), leg, alarm: Alarm::default(), cause: None })
+    fn new<P>(route: &Route<P>, request: &ModelRequest<P>, turn: Turn, leg: Option<Leg>) -> Box<Self> {
+        let plan = Plan::new(route, request.options().and_then(|options| options.affinity.as_deref()), fastrand::f64);
+        Box::new(Self { plan, turn, leg, alarm: Alarm::default(), cause: None })
+    }
+
+    /// A run whose first turn takes a choice: in a pool, or beside the other leg of a hedge.
+    fn choosing<P>(route: &Route<P>, request: &mut ModelRequest<P>, leg: Option<Leg>) -> Result<Box<Self>, ModelError> {
+        let mut run = Self::new(route, request, Turn::default(), leg);
+        run.turn = run.next(route, request).ok_or_else(|| {
+            let mut none_left =
+                ModelError::refused(Refusal::Unsupported, Kind::Unknown, "no target is left to hedge with");
+            // Nobody was tried, so it has no place among the attempts.
+            none_left.0.slot = Some(usize::MAX);
+            none_left
+        })?;
+        Ok(run)
     }
 
     fn next<P>(&mut self, route: &Route<P>, request: &mut ModelRequest<P>) -> Option<Turn> {
@@ -116,16 +143,14 @@ impl Run {
     }
 
     /// Chooses the next turn, or returns the error that ends the call.
-    #[cold]
     fn after<P>(
         &mut self,
-        error: BoxError,
-        turn: Turn,
+        error: ModelError,
         route: &Route<P>,
         layer: &FallbackLayer<P>,
         request: &mut ModelRequest<P>,
-    ) -> Result<Turn, ModelError> {
-        let call = request.call().clone();
+    ) -> Result<(), ModelError> {
+        let (call, turn) = (request.call().clone(), self.turn);
         let from = &route.destinations[turn.index].target;
         let mut error = call.fail(error, from);
         if error.ends_call() && error.0.refusal != Some(Refusal::AttemptCap) {
@@ -152,8 +177,8 @@ impl Run {
         }
         match next {
             Some(next) => {
-                self.cause = Some(error);
-                Ok(next)
+                (self.turn, self.cause) = (next, Some(error));
+                Ok(())
             }
             None => {
                 // The limiter's pause was for that one target, and says nothing of the route.

@@ -13,9 +13,10 @@ use tokio::time::Instant;
 use tower::{BoxError, Layer, Service};
 
 use self::future::Routing;
-use self::plan::Plan;
+use self::plan::{Plan, Turn};
 pub use self::route::{Destination, Route, Routes};
 use crate::model::bounded::Bounded;
+use crate::model::forward::Spare;
 use crate::{Classified, HttpRequest, Kind, ModelError, ModelRequest, Target};
 
 /// Sends each request along its [`Route`] until a target answers.
@@ -37,22 +38,25 @@ pub struct FallbackLayer<P = HttpRequest>(Arc<Shared<P>>);
 
 struct Shared<P> {
     routes: Routes<P>,
+    first_turns: Vec<Option<Turn>>,
     moves_on: BTreeMap<Kind, bool>,
 }
 
 impl<P> FallbackLayer<P> {
     /// A layer for named [`Routes`], or for one [`Route`] that takes every request.
     pub fn new(routes: impl Into<Routes<P>>) -> Self {
-        Self(Arc::new(Shared { routes: routes.into(), moves_on: BTreeMap::new() }))
+        Self::with(routes.into(), BTreeMap::new())
+    }
+
+    fn with(routes: Routes<P>, moves_on: BTreeMap<Kind, bool>) -> Self {
+        Self(Arc::new(Shared { first_turns: routes.routes.iter().map(Turn::first).collect(), routes, moves_on }))
     }
 
     /// Sets whether a kind of failure goes on to the next target. By default all do, except
     /// `content_filtered` and `budget_exceeded`. Cancellations and the application's errors never do.
     #[must_use]
     pub fn move_on(self, kind: Kind, moves_on: bool) -> Self {
-        let mut shared = Shared { routes: self.0.routes.clone(), moves_on: self.0.moves_on.clone() };
-        shared.moves_on.insert(kind, moves_on);
-        Self(Arc::new(shared))
+        Self::with(self.0.routes.clone(), self.0.moves_on.clone().into_iter().chain([(kind, moves_on)]).collect())
     }
 
     fn moves_on(&self, kind: Kind) -> bool {
@@ -90,11 +94,11 @@ impl<P> fmt::Debug for FallbackLayer<P> {
     }
 }
 
-impl<S, P> Layer<S> for FallbackLayer<P> {
+impl<S: Clone, P> Layer<S> for FallbackLayer<P> {
     type Service = Fallback<S, P>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        Fallback { inner, layer: self.clone() }
+        Fallback { spare: Spare::new(self, &inner), inner }
     }
 }
 
@@ -102,7 +106,7 @@ impl<S, P> Layer<S> for FallbackLayer<P> {
 #[derive(Clone, Debug)]
 pub struct Fallback<S, P = HttpRequest> {
     inner: S,
-    layer: FallbackLayer<P>,
+    spare: Arc<Spare<FallbackLayer<P>, S>>,
 }
 
 impl<S, P: Clone> Service<ModelRequest<P>> for Fallback<S, P>
@@ -118,6 +122,6 @@ where
     }
 
     fn call(&mut self, mut request: ModelRequest<P>) -> Self::Future {
-        Bounded::new(request.begin(), Routing::new(self.clone(), request))
+        Bounded::new(request.begin(), Routing::start(self, request))
     }
 }

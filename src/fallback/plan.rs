@@ -16,7 +16,7 @@ use crate::{Kind, ModelError, Target};
 const MAX_VISITS: u8 = 3;
 
 /// One go at one destination.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Turn {
     pub index: usize,
     pool: Option<usize>,

@@ -10,7 +10,7 @@ type Rewrite<P> = Arc<dyn Fn(&mut ModelRequest<P>) -> Result<(), ModelError> + S
 /// [`Provider::model`](crate::Provider::model).
 pub struct Destination<P = HttpRequest> {
     pub(super) target: Target,
-    rewrites: Vec<Rewrite<P>>,
+    pub(super) rewrites: Vec<Rewrite<P>>,
     pub(super) weight: f64,
 }
 
@@ -40,11 +40,6 @@ impl<P> Destination<P> {
     /// Who it calls.
     pub fn target(&self) -> &Target {
         &self.target
-    }
-
-    pub(super) fn prepare(&self, request: &mut ModelRequest<P>) -> Result<(), ModelError> {
-        request.set_target(self.target.clone());
-        self.rewrites.iter().try_for_each(|rewrite| rewrite(request))
     }
 }
 

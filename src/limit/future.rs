@@ -1,49 +1,55 @@
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures_util::future::BoxFuture;
 use pin_project_lite::pin_project;
 use tokio::time::Instant;
-use tower::util::Oneshot;
 use tower::{BoxError, Service};
 
+use super::Cell;
 use super::reservation::{Reservation, give_up};
 use super::sharing::Lease;
 use crate::fleet::Gate;
-use crate::{Classified, ModelError, ModelRequest, Target};
+use crate::model::forward::Forward;
+use crate::{Classified, ModelError, ModelRequest};
 
 /// What a fleet must still agree to before the call is sent.
 type Consent = BoxFuture<'static, Result<Box<Lease>, ModelError>>;
 
 pin_project! {
     /// Waits for room, makes the call, and settles. The inner service is not readied before its turn.
-    #[project = State]
-    pub enum Limiting<S: Service<ModelRequest<P>>, P> {
-        Running {
-            #[pin]
-            future: Oneshot<S, ModelRequest<P>>,
-            reservation: Option<Reservation>,
-            target: Target,
-            remote: Option<Box<Remote>>,
-        },
-        Refused { error: Option<ModelError> },
+    pub struct Limiting<S: Service<ModelRequest<P>>, P> {
+        #[pin]
+        future: Forward<S, ModelRequest<P>>,
+        // `None` if the call was refused.
+        reservation: Option<Reservation>,
+        remote: Option<Box<Remote>>,
     }
 }
 
-pub struct Remote {
+struct Remote {
     give_up: Instant,
     gate: Option<Gate>,
     consent: Option<Consent>,
 }
 
-impl<S: Service<ModelRequest<P>>, P> Limiting<S, P> {
-    pub(super) fn new(inner: S, mut request: ModelRequest<P>, reservation: Reservation) -> Self {
+impl<S: Service<ModelRequest<P>, Error: Into<BoxError>> + Clone, P: 'static> Limiting<S, P> {
+    #[inline]
+    pub(super) fn start(inner: &mut S, cell: Arc<Cell>, mut request: ModelRequest<P>) -> Self {
+        let mut reservation = Reservation::new(cell, request.estimate(), &mut request);
+        if let Err(error) = reservation.ask(&mut request) {
+            return Self { future: Forward::failed(request.fail(error)), reservation: None, remote: None };
+        }
         let remote = reservation.cell.settings.fleet.is_some().then(|| {
             let gate = request.extensions_mut().remove();
             Box::new(Remote { give_up: give_up(&mut request, Instant::now()), gate, consent: None })
         });
-        let target = request.target().clone();
-        Self::Running { future: Oneshot::new(inner, request), reservation: Some(reservation), target, remote }
+        let future = match reservation.ticket.is_some() && remote.is_none() {
+            true => Forward::now(inner, request),
+            false => Forward::later(inner.clone(), request),
+        };
+        Self { future, reservation: Some(reservation), remote }
     }
 }
 
@@ -74,26 +80,27 @@ where
 {
     type Output = Result<S::Response, ModelError>;
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let (future, slot, target, remote) = match self.project() {
-            State::Running { future, reservation, target, remote } => (future, reservation, target, remote),
-            State::Refused { error } => return Poll::Ready(Err(error.take().expect("polled after completion"))),
-        };
-        let reservation = slot.as_mut().expect("polled after completion");
-        ready!(reservation.poll_admitted(cx)).map_err(|error| reservation.fail(error, target))?;
-        if let Some(pending) = remote {
-            ready!(pending.poll(reservation, cx)).map_err(|error| reservation.fail(error, target))?;
-            *remote = None;
+        let this = self.project();
+        if let Some(reservation) = this.reservation.as_mut().filter(|it| it.ticket.is_none() || this.remote.is_some()) {
+            ready!(reservation.poll_admitted(cx)).map_err(|error| reservation.fail(error))?;
+            if let Some(remote) = this.remote {
+                ready!(remote.poll(reservation, cx)).map_err(|error| reservation.fail(error))?;
+            }
+            *this.remote = None;
         }
-        Poll::Ready(match ready!(future.poll(cx)) {
+        let result = ready!(this.future.poll(cx));
+        let Some(reservation) = this.reservation else { return Poll::Ready(result) };
+        Poll::Ready(match result {
             Ok(mut response) => {
                 let meta = response.meta();
                 meta.report.iter().for_each(|report| reservation.learn(report));
-                slot.take().into_iter().for_each(|reservation| meta.hold(reservation));
+                meta.hold(this.reservation);
                 Ok(response)
             }
             Err(error) => {
-                let mut error = reservation.fail(error, target);
+                let mut error = reservation.fail(error);
                 error.0.pause = reservation.pause_after(&error);
                 error.0.report.iter().for_each(|report| reservation.learn(report));
                 reservation.release(!error.0.undelivered, error.0.usage, false);

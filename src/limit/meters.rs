@@ -27,16 +27,23 @@ pub(super) struct Ticket {
     share: f64,
 }
 
+/// One limit, configured or learned.
+#[derive(Debug)]
+struct Gauge {
+    meter: usize,
+    bucket: Bucket,
+    /// For a learned limit, the call whose response last reported it.
+    reported_by: Option<u64>,
+}
+
 #[derive(Debug)]
 pub(super) struct Meters {
-    configured: [Option<Bucket>; METERS],
-    learned: [Option<Bucket>; METERS],
+    gauges: Vec<Gauge>,
     pub concurrency: Option<u32>,
     pub in_flight: u32,
     /// Each call counts this many times while a fleet's store is away, which leaves us our share.
     pub share: f64,
     pub serial: u64,
-    reported: [u64; METERS],
     taken: Cost,
     /// Recent averages of estimated input, of real input and of real output.
     seen: Option<[f64; 3]>,
@@ -44,24 +51,25 @@ pub(super) struct Meters {
 
 impl Meters {
     pub(super) fn new(limits: &Limits, now: Instant) -> Self {
+        let gauge = |meter| {
+            Some(Gauge { meter, bucket: Bucket::full(limits.rates.get(meter).copied()??, now), reported_by: None })
+        };
         Self {
-            configured: limits.rates.map(|rate| Some(Bucket::full(rate?, now))),
-            learned: [None; METERS],
+            gauges: (0..METERS).filter_map(gauge).collect(),
             concurrency: limits.concurrency,
             in_flight: 0,
             share: 1.0,
             serial: 0,
-            reported: [0; METERS],
             taken: [0.0; METERS],
             seen: None,
         }
     }
 
     fn buckets(&mut self) -> impl Iterator<Item = (usize, &mut Bucket)> {
-        let all = self.configured.iter_mut().enumerate().chain(self.learned.iter_mut().enumerate());
-        all.filter_map(|(meter, bucket)| Some((meter, bucket.as_mut()?)))
+        self.gauges.iter_mut().map(|gauge| (gauge.meter, &mut gauge.bucket))
     }
 
+    #[inline]
     pub(super) fn cost(&self, estimate: Estimate) -> Cost {
         let [estimated, real, typical_output] = self.seen.unwrap_or([1.0, 1.0, 256.0]);
         let correction = if estimate.exact || estimated == 0.0 { 1.0 } else { (real / estimated).clamp(0.25, 4.0) };
@@ -99,6 +107,7 @@ impl Meters {
         self.concurrency.is_none_or(|limit| self.in_flight < (limit / self.share as u32).max(1))
     }
 
+    #[inline]
     pub(super) fn take(&mut self, cost: Cost, now: Instant) -> Ticket {
         let share = self.share;
         self.buckets().for_each(|(meter, bucket)| bucket.add(-cost[meter] * share));
@@ -110,13 +119,10 @@ impl Meters {
 
     /// Replaces a reservation with what was really used.
     pub(super) fn settle(&mut self, ticket: &Ticket, used: &Cost, now: Instant) {
-        for (meter, used) in used.iter().enumerate() {
-            // A report on this call or a later one has already counted it.
-            let learned = self.learned[meter].as_mut().filter(|_| ticket.serial > self.reported[meter]);
-            for bucket in self.configured[meter].iter_mut().chain(learned) {
-                bucket.refill(now);
-                bucket.add((ticket.cost[meter] - used) * ticket.share);
-            }
+        // A report on this call or a later one has already counted it.
+        for Gauge { meter, bucket, .. } in self.gauges.iter_mut().filter(|it| it.reported_by < Some(ticket.serial)) {
+            bucket.refill(now);
+            bucket.add((ticket.cost[*meter] - used[*meter]) * ticket.share);
         }
     }
 
@@ -130,14 +136,19 @@ impl Meters {
     /// Believes the provider, allowing for the refill and the calls since it spoke.
     pub(super) fn learn(&mut self, ticket: &Ticket, report: &Report, now: Instant) {
         for (meter, reading) in report.iter().enumerate() {
-            let Some(reading) = reading.filter(|_| ticket.serial > self.reported[meter]) else { continue };
+            let Some(reading) = reading else { continue };
             let mut bucket = Bucket::full(
                 Rate { amount: reading.limit, per_second: reading.per_second, burst: reading.limit },
                 ticket.at,
             );
             bucket.level = reading.remaining - (self.taken[meter] - ticket.taken_by_then[meter]);
             bucket.refill(now);
-            (self.learned[meter], self.reported[meter]) = (Some(bucket), ticket.serial);
+            let gauge = Gauge { meter, bucket, reported_by: Some(ticket.serial) };
+            match self.gauges.iter_mut().find(|known| known.meter == meter && known.reported_by.is_some()) {
+                Some(known) if known.reported_by < gauge.reported_by => *known = gauge,
+                Some(_) => {}
+                None => self.gauges.push(gauge),
+            }
         }
     }
 

@@ -23,7 +23,6 @@ pub use self::bucket::{Rate, Shortfall, TokenBucket};
 use self::future::Limiting;
 pub use self::limits::Limits;
 use self::queue::Queue;
-use self::reservation::Reservation;
 use crate::fleet::Fleet;
 use crate::model::bounded::Bounded;
 use crate::model::state_map::StateMap;
@@ -71,6 +70,8 @@ struct Settings {
 /// The state of one target, or of a group that shares its limits.
 struct Cell {
     queue: Mutex<Queue>,
+    /// In a group, the first that was called.
+    target: Target,
     limits: Limits,
     store_key: String,
     settings: Arc<Settings>,
@@ -81,7 +82,7 @@ impl Shared {
         self.cells.get_or(target, || {
             let create = |limits: Limits, store_key| {
                 let queue = Mutex::new(Queue::new(&limits, Instant::now()));
-                Arc::new(Cell { queue, limits, store_key, settings: self.settings.clone() })
+                Arc::new(Cell { queue, target: target.clone(), limits, store_key, settings: self.settings.clone() })
             };
             match self.settings.limits.get(target) {
                 Some((limits, Some(group))) => self
@@ -234,10 +235,6 @@ where
             let target = request.target().clone();
             request.estimate = request.http_mut().and_then(|http| count(&target, http));
         }
-        let future = match Reservation::request(shared.cell(request.target()), request.estimate(), &mut request) {
-            Ok(reservation) => Limiting::new(self.inner.clone(), request, reservation),
-            Err(error) => Limiting::Refused { error: Some(request.fail(error)) },
-        };
-        Bounded::new(root, future)
+        Bounded::new(root, Limiting::start(&mut self.inner, shared.cell(request.target()), request))
     }
 }

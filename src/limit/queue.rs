@@ -67,13 +67,18 @@ impl Queue {
         self.waiters.len()
     }
 
-    /// Admits a call that nobody is ahead of, if there is room now.
-    pub(super) fn try_admit(&mut self, cost: Cost, now: Instant) -> Option<Ticket> {
-        if !self.meters.has_slot() || self.opens_at(&cost, &NOTHING, now).is_some() {
-            return None;
-        }
+    /// Whether a call that nobody is ahead of can start now.
+    #[inline]
+    pub(super) fn has_room(&mut self, cost: &Cost, now: Instant) -> bool {
+        self.meters.has_slot()
+            && self.meters.seconds_until(cost, &NOTHING, now) == 0.0
+            && self.throttle.closed_until(now).is_none()
+    }
+
+    #[inline]
+    pub(super) fn admit(&mut self, cost: Cost, now: Instant) -> Ticket {
         self.throttle.release(now);
-        Some(self.meters.take(cost, now))
+        self.meters.take(cost, now)
     }
 
     fn opens_at(&mut self, cost: &Cost, ahead: &Cost, now: Instant) -> Option<Instant> {
@@ -183,12 +188,13 @@ impl Queue {
     pub(super) fn advance(&mut self, polled: Option<Place>, now: Instant) {
         let mut has_changed = polled.is_none();
         while let Some((&place, &Waiter { cost, .. })) = self.waiters.first_key_value() {
-            let Some(ticket) = self.try_admit(cost, now) else {
+            if !self.has_room(&cost, now) {
                 if has_changed && polled != Some(place) {
                     self.waiters[&place].waker.wake_by_ref();
                 }
                 return;
-            };
+            }
+            let ticket = self.admit(cost, now);
             self.granted.insert(place, ticket);
             if let Some(waiter) = self.remove(place).filter(|_| polled != Some(place)) {
                 waiter.waker.wake();

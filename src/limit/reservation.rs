@@ -23,6 +23,8 @@ const PRIORITY_STEP: Duration = Duration::from_secs(30);
 
 pub struct Reservation {
     pub(super) cell: Arc<Cell>,
+    /// The call's target, if it is not the cell's.
+    member: Option<Target>,
     call: Arc<Call>,
     estimate: Estimate,
     pub(super) ticket: Option<Ticket>,
@@ -32,7 +34,6 @@ pub struct Reservation {
 }
 
 struct Waiting {
-    target: Target,
     place: Place,
     since: Instant,
     alarm: Alarm,
@@ -45,42 +46,42 @@ pub(super) fn give_up<P>(request: &mut ModelRequest<P>, now: Instant) -> Instant
 }
 
 impl Reservation {
+    #[inline]
+    pub(super) fn new<P>(cell: Arc<Cell>, estimate: Estimate, request: &mut ModelRequest<P>) -> Self {
+        let (call, member) = (request.call().clone(), Some(request.target()).filter(|it| **it != cell.target).cloned());
+        Self { cell, member, sent_before: call.sent(), call, estimate, ticket: None, waiting: None, lease: None }
+    }
+
+    fn target(&self) -> &Target {
+        self.member.as_ref().unwrap_or(&self.cell.target)
+    }
+
     /// Takes room at once if there is any, and otherwise a place in the queue.
-    pub(super) fn request<P>(
-        cell: Arc<Cell>,
-        estimate: Estimate,
-        request: &mut ModelRequest<P>,
-    ) -> Result<Self, ModelError> {
-        let (call, now) = (request.call().clone(), Instant::now());
-        let mut reservation =
-            Self { cell, sent_before: call.sent(), call, estimate, ticket: None, waiting: None, lease: None };
-        let mut queue = reservation.cell.queue.lock();
-        if let Some(fleet) = &reservation.cell.settings.fleet {
+    pub(super) fn ask<P>(&mut self, request: &mut ModelRequest<P>) -> Result<(), ModelError> {
+        let now = Instant::now();
+        let mut queue = self.cell.queue.lock();
+        if let Some(fleet) = &self.cell.settings.fleet {
             queue.meters.share = fleet.share().into();
         }
-        if let Some(limit) = queue.meters.exceeded_by(estimate) {
-            let message = format!("a request of about {} tokens can never pass a limit of {limit}", estimate.input);
+        if let Some(limit) = queue.meters.exceeded_by(self.estimate) {
+            let message =
+                format!("a request of about {} tokens can never pass a limit of {limit}", self.estimate.input);
             return Err(ModelError::refused(Refusal::NeverFits, Kind::RequestTooLarge, message));
         }
-        let cost = queue.meters.cost(estimate);
-        if queue.depth() == 0
-            && let Some(ticket) = queue.try_admit(cost, now)
-        {
-            drop(queue);
-            reservation.ticket = Some(ticket);
-            return Ok(reservation);
+        let cost = queue.meters.cost(self.estimate);
+        if queue.depth() == 0 && queue.has_room(&cost, now) {
+            self.ticket = Some(queue.admit(cost, now));
+            return Ok(());
         }
         let priority = request.options().map_or(Priority::Normal, |options| options.priority);
-        let arrival = reservation.call.started + PRIORITY_STEP * priority as u32;
-        let mut place = Place { arrival, is_first_try: reservation.sent_before == 0, id: 0 };
+        let arrival = self.call.started + PRIORITY_STEP * priority as u32;
+        let mut place = Place { arrival, is_first_try: self.sent_before == 0, id: 0 };
         let expected = queue.join(&mut place, cost, give_up(request, now), now)?;
         let depth = queue.depth();
         drop(queue);
-        let target = request.target();
-        reservation.waiting =
-            Some(Box::new(Waiting { target: target.clone(), place, since: now, alarm: Alarm::default() }));
-        reservation.call.emit(&Event::Queued { target, depth, expected });
-        Ok(reservation)
+        self.waiting = Some(Box::new(Waiting { place, since: now, alarm: Alarm::default() }));
+        self.call.emit(&Event::Queued { target: self.target(), depth, expected });
+        Ok(())
     }
 
     pub(super) fn poll_admitted(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ModelError>> {
@@ -104,12 +105,12 @@ impl Reservation {
     fn stop_waiting(&mut self) {
         if let Some(waiting) = self.waiting.take().filter(|_| self.call.is_observed()) {
             let depth = self.cell.queue.lock().depth();
-            self.call.emit(&Event::Dequeued { target: &waiting.target, depth, waited: waiting.since.elapsed() });
+            self.call.emit(&Event::Dequeued { target: self.target(), depth, waited: waiting.since.elapsed() });
         }
     }
 
-    pub(super) fn fail(&self, error: impl Into<tower::BoxError>, target: &Target) -> ModelError {
-        self.call.fail(error, target)
+    pub(super) fn fail(&self, error: ModelError) -> ModelError {
+        self.call.fail(error, self.target())
     }
 
     /// Takes in the response's headers, which come before a stream's usage.
@@ -146,26 +147,27 @@ impl Reservation {
 
     /// Frees the slot. A sent call that reports no usage keeps its reservation.
     pub(super) fn release(&mut self, was_delivered: bool, usage: Option<Usage>, succeeded: bool) {
-        let Some(ticket) = self.ticket.take() else { return };
+        let Some(ticket) = &self.ticket else { return };
         let was_sent = was_delivered && (succeeded || self.call.sent() != self.sent_before);
         let used = usage.map(cost_of).or((!was_sent).then_some([0.0; METERS]));
         let mut queue = self.cell.queue.lock();
         queue.meters.in_flight -= 1;
         if succeeded {
-            queue.throttle.succeed(&ticket);
+            queue.throttle.succeed(ticket);
         }
         if let Some(usage) = usage {
             queue.meters.correct(self.estimate, usage);
         }
         if used.is_some() || queue.depth() > 0 {
             let now = Instant::now();
-            queue.meters.settle(&ticket, &used.unwrap_or(ticket.cost), now);
+            queue.meters.settle(ticket, &used.unwrap_or(ticket.cost), now);
             queue.advance(None, now);
         }
         drop(queue);
         if let Some(mut lease) = self.lease.take() {
             (lease.used, lease.succeeded) = (used.unwrap_or(ticket.cost), succeeded);
         }
+        self.ticket = None;
     }
 }
 
@@ -193,6 +195,8 @@ impl Drop for Reservation {
             self.cell.queue.lock().leave(waiting.place, Instant::now());
             self.stop_waiting();
         }
-        self.release(true, None, false);
+        if self.ticket.is_some() {
+            self.release(true, None, false);
+        }
     }
 }

@@ -25,8 +25,8 @@ const LAST_SHARE: f64 = 64.0;
 
 #[derive(Debug, Default)]
 pub(super) struct Throttle {
-    pause: Option<Pause>,
-    episode: Option<Episode>,
+    pause: Option<Box<Pause>>,
+    episode: Option<Box<Episode>>,
     /// Calls let go since the last pause, and when the next may go.
     released: u32,
     next_release: Option<Instant>,
@@ -69,6 +69,7 @@ impl Episode {
 
 impl Throttle {
     /// When the next call may go, if that is not yet.
+    #[inline]
     pub(super) fn closed_until(&self, now: Instant) -> Option<Instant> {
         let paused = self.pause.as_ref().map(|pause| pause.until.min(pause.probe_at));
         paused.max(self.next_release).filter(|&until| until > now)
@@ -137,13 +138,13 @@ impl Throttle {
             _ => {}
         }
         next.resumes = later(ticket.at, stated.unwrap_or(guess(next.repeats)));
-        guess(self.episode.insert(next).repeats)
+        guess(self.episode.insert(next.into()).repeats)
     }
 
     pub(super) fn pause(&mut self, wait: Duration, cause: ModelError, latest_serial: u64, now: Instant) {
         let until = later(now, wait);
         if self.pause.as_ref().is_none_or(|pause| pause.until < until || pause.until > now + PROBE_INTERVAL) {
-            self.pause = Some(Pause { until, probe_at: now + PROBE_INTERVAL, serial: latest_serial, cause });
+            self.pause = Some(Pause { until, probe_at: now + PROBE_INTERVAL, serial: latest_serial, cause }.into());
             (self.released, self.next_release) = (0, Some(now));
         }
     }

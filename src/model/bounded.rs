@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use futures_util::future::BoxFuture;
 use pin_project_lite::pin_project;
@@ -19,8 +19,7 @@ pin_project! {
         #[pin]
         inner: Option<F>,
         call: Option<Arc<Call>>,
-        alarm: Alarm,
-        ended: ScopeWatch,
+        watch: Option<Box<(ScopeWatch, Alarm)>>,
     }
 }
 
@@ -29,36 +28,38 @@ pub(crate) type Boxed<T> = Bounded<BoxFuture<'static, Result<T, ModelError>>>;
 
 impl<F> Bounded<F> {
     /// `call` is what [`ModelRequest::begin`](crate::ModelRequest::begin) returned.
+    #[inline]
     pub(crate) fn new(call: Option<Arc<Call>>, inner: F) -> Self {
-        Self { inner: Some(inner), call, alarm: Alarm::default(), ended: ScopeWatch::default() }
+        Self { inner: Some(inner), call, watch: None }
     }
 }
 
 impl<T, F: Future<Output = Result<T, ModelError>>> Future for Bounded<F> {
     type Output = F::Output;
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let inner = this.inner.as_mut().as_pin_mut().expect("polled after completion");
-        let Some(call) = this.call else { return inner.poll(cx) };
-        let result = match inner.poll(cx) {
-            Poll::Ready(result) => result,
-            Poll::Pending => {
-                let mut error = match this.ended.poll(call, cx) {
-                    Poll::Ready(error) => error,
-                    Poll::Pending if this.alarm.poll_at(call.deadline(), cx).is_ready() => call.deadline_error(),
-                    Poll::Pending => return Poll::Pending,
-                };
-                call.span.record("error.type", error.code());
-                error.0.attempts = call.attempts();
-                Err(error)
-            }
-        };
+        let mut result = this.inner.as_mut().as_pin_mut().expect("polled after completion").poll(cx);
+        let Some(call) = this.call else { return result };
+        if result.is_pending() {
+            result = Poll::Ready(Err(ready!(poll_bounds(call, this.watch.get_or_insert_default(), cx))));
+        }
         // Free permits and connections now, even if the caller keeps this future.
         this.inner.set(None);
         *this.call = None;
-        Poll::Ready(result)
+        result
     }
+}
+
+fn poll_bounds(call: &Call, (scope, alarm): &mut (ScopeWatch, Alarm), cx: &mut Context<'_>) -> Poll<ModelError> {
+    let mut error = match scope.poll(call, cx) {
+        Poll::Ready(error) => error,
+        Poll::Pending => ready!(alarm.poll_at(call.deadline(), cx).map(|()| call.deadline_error())),
+    };
+    call.span.record("error.type", error.code());
+    error.0.attempts = call.attempts();
+    Poll::Ready(error)
 }
 
 /// Wakes a task when a call's scope ends.

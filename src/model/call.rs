@@ -66,6 +66,7 @@ impl Call {
     }
 
     /// Takes a retry policy's bounds. Of several policies, the tightest holds.
+    #[inline]
     pub(crate) fn adopt(&self, deadline: Option<Duration>, max_attempts: Option<u32>) {
         if let Some(deadline) = deadline {
             self.policy_deadline_ms.fetch_min(deadline.min(FOREVER).as_millis() as u64, Relaxed);
@@ -98,6 +99,7 @@ impl Call {
         self.options.as_ref().and_then(|options| options.max_attempts).or(policy).unwrap_or(DEFAULT_MAX_ATTEMPTS)
     }
 
+    #[inline]
     pub(crate) fn sent(&self) -> u32 {
         self.sent.load(Relaxed)
     }
@@ -174,6 +176,7 @@ impl Call {
     }
 
     /// Whether anyone hears events. If not, success need not read the clock.
+    #[inline]
     pub(crate) fn is_observed(&self) -> bool {
         !self.observers().is_empty() || !self.span.is_disabled()
     }

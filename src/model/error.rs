@@ -143,6 +143,7 @@ impl ModelError {
 
     /// Recovers the `ModelError` from an error that passed through tower's own layers.
     /// tower's `Elapsed` becomes a timeout, and anything else the application's own error.
+    #[cold]
     pub fn recover(error: impl Into<BoxError>) -> Self {
         let error = match error.into().downcast() {
             Ok(ours) => return *ours,

@@ -6,6 +6,7 @@ pub(crate) mod call;
 pub(crate) mod ending;
 pub(crate) mod error;
 pub(crate) mod event;
+pub(crate) mod forward;
 pub(crate) mod kind;
 pub(crate) mod leg;
 pub(crate) mod report;

@@ -220,7 +220,24 @@ impl<P> ModelRequest<P> {
         Arc::make_mut(self.options.get_or_insert_default())
     }
 
+    /// A copy for another target.
+    #[inline]
+    pub(crate) fn clone_for(&self, target: &Target) -> Self
+    where
+        P: Clone,
+    {
+        Self {
+            target: target.clone(),
+            payload: self.payload.clone(),
+            extensions: self.extensions.clone(),
+            options: self.options.clone(),
+            call: self.call.clone(),
+            ..*self
+        }
+    }
+
     /// Starts the call if no layer above has, and then returns it: that layer enforces its bounds.
+    #[inline]
     pub(crate) fn begin(&mut self) -> Option<Arc<Call>> {
         self.call.is_none().then(|| self.call().clone())
     }
@@ -230,9 +247,22 @@ impl<P> ModelRequest<P> {
         self.call().clone().fail(error, &self.target)
     }
 
+    /// Takes the call from a request that is leaving the layers.
+    pub(crate) fn take_call(&mut self) -> Arc<Call> {
+        self.call.take().unwrap_or_else(|| self.new_call())
+    }
+
+    fn new_call(&self) -> Arc<Call> {
+        Arc::new(Call::new(&self.target, self.options.clone()))
+    }
+
     /// The state that all layers share for this call.
+    #[inline]
     pub(crate) fn call(&mut self) -> &Arc<Call> {
-        self.call.get_or_insert_with(|| Arc::new(Call::new(&self.target, self.options.clone())))
+        match self.call {
+            Some(ref call) => call,
+            None => self.call.insert(self.new_call()),
+        }
     }
 }
 

@@ -25,10 +25,11 @@ pub struct Meta {
 
 impl Meta {
     /// Settles a guard when the answer is complete: now, or at a stream's last event.
-    pub(crate) fn hold(&self, mut guard: impl Guard) {
+    #[inline]
+    pub(crate) fn hold(&self, slot: &mut Option<impl Guard>) {
         match &self.ending {
-            Some(ending) => ending.attach(guard),
-            None => guard.settle(Ok(self.usage)),
+            Some(ending) => slot.take().into_iter().for_each(|guard| ending.attach(guard)),
+            None => slot.iter_mut().for_each(|guard| guard.settle(Ok(self.usage))),
         }
     }
 }

@@ -6,22 +6,23 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use pin_project_lite::pin_project;
 use tokio::time::Instant;
-use tower::util::Oneshot;
 use tower::{BoxError, Service};
 
 use super::ledger::Ledger;
 use super::policy::{Situation, Tally, awaits_probe};
-use super::{Reason, Retry, Shared};
+use super::{Reason, Retry, RetryLayer, Shared};
 use crate::model::error::Refusal;
+use crate::model::forward::{Forward, Spare};
 use crate::model::time::{Alarm, later};
 use crate::{Action, Classified, Event, Kind, ModelError, ModelRequest};
 
 pin_project! {
     /// Makes attempts, and sleeps between them.
     pub struct Retrying<S: Service<ModelRequest<P>>, P> {
+        // `None` between two attempts.
         #[pin]
-        attempt: Option<Oneshot<S, ModelRequest<P>>>,
-        service: Retry<S>,
+        attempt: Option<Forward<S, ModelRequest<P>>>,
+        spare: Arc<Spare<RetryLayer, S>>,
         request: ModelRequest<P>,
         run: Option<Box<Run>>,
     }
@@ -37,9 +38,36 @@ struct Run {
     cause: Option<ModelError>,
 }
 
-impl<S: Service<ModelRequest<P>>, P> Retrying<S, P> {
-    pub(super) fn new(service: Retry<S>, request: ModelRequest<P>) -> Self {
-        Self { attempt: None, service, request, run: None }
+impl<S, P: Clone> Retrying<S, P>
+where
+    S: Service<ModelRequest<P>, Error: Into<BoxError>> + Clone,
+{
+    #[inline]
+    pub(super) fn start(service: &mut Retry<S>, request: ModelRequest<P>) -> Self {
+        let attempt = Some(Forward::now(&mut service.inner, request.clone()));
+        Self { attempt, spare: service.spare.clone(), request, run: None }
+    }
+
+    /// Goes on from a failure, or from the wait after one, until an attempt is under way.
+    #[cold]
+    fn poll_next_attempt(
+        self: Pin<&mut Self>,
+        error: Option<ModelError>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), ModelError>> {
+        let mut this = self.project();
+        this.attempt.set(None);
+        let run = this.run.get_or_insert_with(Run::new);
+        if let Some(error) = error {
+            run.after(this.request.fail(error), &this.spare.layer.0, this.request)?;
+        }
+        if run.resume_at > Instant::now() {
+            ready!(run.alarm.poll_at(run.resume_at, cx));
+        }
+        let mut request = this.request.clone();
+        request.patience = request.patience.less(run.tally.waited.saturating_sub(run.pause()));
+        this.attempt.set(Some(Forward::later(this.spare.inner(), request)));
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -49,33 +77,21 @@ where
 {
     type Output = Result<S::Response, ModelError>;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         loop {
-            let Some(attempt) = this.attempt.as_mut().as_pin_mut() else {
-                let mut request = this.request.clone();
-                if let Some(run) = this.run {
-                    if run.resume_at > Instant::now() {
-                        ready!(run.alarm.poll_at(run.resume_at, cx));
+            let this = self.as_mut().project();
+            let error = match this.attempt.as_pin_mut().map(|attempt| attempt.poll(cx)) {
+                Some(Poll::Ready(Err(error))) => Some(error),
+                Some(answer) => {
+                    if let (Some(run), Poll::Ready(_)) = (this.run, &answer) {
+                        run.learn(&this.spare.layer.0, this.request, true);
                     }
-                    request.patience = request.patience.less(run.tally.waited.saturating_sub(run.pause()));
+                    return answer;
                 }
-                this.attempt.set(Some(Oneshot::new(this.service.inner.clone(), request)));
-                continue;
+                None => None,
             };
-            let result = ready!(attempt.poll(cx));
-            let shared = &this.service.layer.0;
-            let error = match result {
-                Ok(response) => {
-                    if let Some(run) = this.run {
-                        run.learn(shared, this.request, true);
-                    }
-                    return Poll::Ready(Ok(response));
-                }
-                Err(error) => this.request.fail(error),
-            };
-            this.attempt.set(None);
-            this.run.get_or_insert_with(Run::new).after(error, shared, this.request)?;
+            ready!(self.as_mut().poll_next_attempt(error, cx))?;
         }
     }
 }
@@ -102,7 +118,6 @@ impl Run {
     }
 
     /// Plans the next attempt, or returns the error that ends this layer's part.
-    #[cold]
     fn after<P>(
         &mut self,
         error: ModelError,

@@ -17,6 +17,7 @@ use self::ledger::Ledger;
 pub use self::policy::{Reason, RetryPolicy};
 pub use self::strategy::Strategy;
 use crate::model::bounded::Bounded;
+use crate::model::forward::Spare;
 use crate::model::state_map::StateMap;
 use crate::{Classified, ModelError, ModelRequest, Target};
 
@@ -90,11 +91,11 @@ impl fmt::Debug for RetryLayer {
     }
 }
 
-impl<S> Layer<S> for RetryLayer {
+impl<S: Clone> Layer<S> for RetryLayer {
     type Service = Retry<S>;
 
     fn layer(&self, inner: S) -> Retry<S> {
-        Retry { inner, layer: self.clone() }
+        Retry { spare: Spare::new(self, &inner), inner }
     }
 }
 
@@ -102,7 +103,7 @@ impl<S> Layer<S> for RetryLayer {
 #[derive(Clone, Debug)]
 pub struct Retry<S> {
     inner: S,
-    layer: RetryLayer,
+    spare: Arc<Spare<RetryLayer, S>>,
 }
 
 impl<S, P: Clone> Service<ModelRequest<P>> for Retry<S>
@@ -119,7 +120,7 @@ where
 
     fn call(&mut self, mut request: ModelRequest<P>) -> Self::Future {
         let root = request.begin();
-        let shared = &self.layer.0;
+        let shared = &self.spare.layer.0;
         request.call().adopt(shared.policy.deadline, shared.policy.max_attempts);
         // A target has no ledger until its first retry, and is taken to have a full budget.
         if let Some(ratio) = shared.budget.filter(|_| !shared.ledgers.is_untouched())
@@ -127,6 +128,6 @@ where
         {
             ledger.lock().deposit(ratio);
         }
-        Bounded::new(root, Retrying::new(self.clone(), request))
+        Bounded::new(root, Retrying::start(self, request))
     }
 }

@@ -11,10 +11,10 @@ use bytes::Bytes;
 use futures_util::future::Either;
 use futures_util::{StreamExt, stream};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
-use tower::util::Oneshot;
 use tower::{BoxError, Layer, Service, ServiceExt};
 
 use crate::model::bounded::{Bounded, Boxed};
+use crate::model::forward::Forward;
 use crate::wire::dialect::{Mismatch, error_body, unsupported};
 use crate::wire::framing::{Frame, Framing};
 use crate::wire::object::Object;
@@ -51,27 +51,23 @@ pub struct Translate<S> {
     inner: S,
 }
 
-type Untouched<S> =
-    futures_util::future::MapErr<Oneshot<S, ModelRequest>, fn(<S as Service<ModelRequest>>::Error) -> ModelError>;
-
 impl<S> Service<ModelRequest> for Translate<S>
 where
     S: Service<ModelRequest, Response = ModelResponse, Error: Into<BoxError>, Future: Send> + Clone + Send + 'static,
 {
     type Response = ModelResponse;
     type Error = ModelError;
-    type Future = Either<Untouched<S>, Boxed<ModelResponse>>;
+    type Future = Either<Forward<S, ModelRequest>, Boxed<ModelResponse>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), ModelError>> {
         Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, mut request: ModelRequest) -> Self::Future {
-        let inner = self.inner.clone();
         match request.payload_mut().extensions_mut().remove::<Mismatch>() {
-            None => Either::Left(futures_util::TryFutureExt::map_err(inner.oneshot(request), ModelError::recover as _)),
+            None => Either::Left(Forward::now(&mut self.inner, request)),
             Some(mismatch) => {
-                Either::Right(Bounded::new(request.begin(), Box::pin(exchange(inner, request, mismatch))))
+                Either::Right(Bounded::new(request.begin(), Box::pin(exchange(self.inner.clone(), request, mismatch))))
             }
         }
     }

@@ -37,6 +37,7 @@ impl Object {
     }
 
     /// A field that is an object, or else an empty one.
+    #[cfg(feature = "translate")]
     pub(crate) fn object(&self, key: &str) -> Self {
         self.get(key).unwrap_or_default()
     }
