@@ -156,7 +156,7 @@ impl HedgeLayer {
         };
         let mut response = result.map_err(|error| call.fail(error, &asked))?;
         // Where the hedge won, this is less than the first target would have taken, but still above its p95.
-        if response.meta().attempts.is_empty() {
+        if response.meta().attempts().is_empty() {
             latencies.lock().add(started.elapsed());
         }
         Ok(response)

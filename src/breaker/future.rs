@@ -25,7 +25,7 @@ where
 {
     type Output = Result<S::Response, ModelError>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         // This runs before the layers below, so it catches a call just as it leaves the limiter's queue.

@@ -192,6 +192,7 @@ where
         Poll::Ready(Ok(()))
     }
 
+    #[inline(always)]
     fn call(&mut self, mut request: ModelRequest<P>) -> Self::Future {
         let root = request.begin();
         sharing::watch(&self.layer.0);

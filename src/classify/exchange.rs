@@ -16,13 +16,13 @@ use crate::wire::dialect::Mismatch;
 use crate::wire::redact::Secrets;
 use crate::wire::request::Scan;
 use crate::wire::{endpoint, rate_headers};
-use crate::{Event, Facts, Kind, ModelError, ModelRequest, ModelResponse, Reply, Target, Usage, Verdict};
+use crate::{Event, Facts, HttpRequest, Kind, ModelError, ModelRequest, ModelResponse, Reply, Target, Usage, Verdict};
 
 pub struct Exchange {
     pub(super) call: Arc<Call>,
     pub(super) target: Target,
     pub(super) settings: Arc<Settings>,
-    pub(super) span: Span,
+    span: Option<Box<Span>>,
     pub(super) sent_at: Instant,
     pub(super) asked: Asked,
     secrets: Option<Box<Secrets>>,
@@ -36,49 +36,71 @@ pub(super) struct Asked {
     pub has_stop: bool,
 }
 
+impl Asked {
+    fn of(http: &mut HttpRequest) -> Self {
+        let (path, query) = (http.uri().path(), http.uri().query());
+        let streams = path.ends_with(":streamGenerateContent");
+        // Without `alt=sse` Gemini streams one JSON array, which we do not read.
+        let is_array = streams && !query.is_some_and(|query| query.contains("alt=sse"));
+        let generates = endpoint::generates(path) && !is_array && http.method() == http::Method::POST;
+        let scan = Scan::of(http);
+        Self { generates, stream: streams || scan.stream, has_stop: scan.has_stop }
+    }
+}
+
 impl Exchange {
+    #[inline(always)]
     pub(super) fn begin<P: 'static>(
         request: &mut ModelRequest<P>,
         settings: Arc<Settings>,
     ) -> Result<Self, ModelError> {
         let (call, target) = (request.take_call(), request.target().clone());
-        let sent_at = Instant::now();
+        let sent_at = call.now();
         let untranslated = request.http_mut().and_then(|http| http.extensions().get::<Mismatch>()).map(Mismatch::error);
         let number = untranslated.map_or_else(|| call.send(sent_at), Err).map_err(|error| call.fail(error, &target))?;
-        let provider = endpoint::telemetry_name(target.provider());
-        let span = tracing::info_span!(
+        let mut exchange = Self { call, target, settings, span: None, sent_at, asked: Asked::default(), secrets: None };
+        if let Some(http) = request.http_mut() {
+            (exchange.asked, exchange.secrets) = (Asked::of(http), Some(Box::new(Secrets::of(http))));
+        }
+        if !exchange.call.span.is_disabled() {
+            exchange.open_span(number, request.http_mut().map(|http| http.uri()));
+        }
+        Ok(exchange)
+    }
+
+    fn open_span(&mut self, number: u32, url: Option<&http::Uri>) {
+        let (provider, model) = (endpoint::telemetry_name(self.target.provider()), self.target.model());
+        self.span = Some(Box::new(tracing::info_span!(
             target: "llm_tower",
-            parent: &call.span,
+            parent: &self.call.span,
             "attempt",
             number,
             gen_ai.provider.name = provider,
-            gen_ai.request.model = target.model(),
-            gen_ai.request.stream = Empty,
-            server.address = Empty,
+            gen_ai.request.model = model,
+            gen_ai.request.stream = url.map(|_| self.asked.stream),
+            server.address = url.and_then(http::Uri::host),
             gen_ai.response.time_to_first_chunk = Empty,
             gen_ai.usage.input_tokens = Empty,
             gen_ai.usage.output_tokens = Empty,
             gen_ai.usage.cache_read.input_tokens = Empty,
             error.r#type = Empty,
-        );
-        let (mut asked, mut secrets, mut operation) = (Asked::default(), None, "chat");
-        if let Some(http) = request.http_mut() {
-            let path = http.uri().path();
-            let (generates, streams) = (endpoint::generates(path), path.contains("streamGenerate"));
-            operation = endpoint::operation(path);
-            // Without `alt=sse` Gemini streams one JSON array, which we do not read.
-            let is_array = streams && !http.uri().query().is_some_and(|query| query.contains("alt=sse"));
-            let generates = generates && !is_array && http.method() == http::Method::POST;
-            let scan = Scan::of(http);
-            asked = Asked { generates, stream: streams || scan.stream, has_stop: scan.has_stop };
-            secrets = Some(Box::new(Secrets::of(http)));
-            span.record("server.address", http.uri().host()).record("gen_ai.request.stream", asked.stream);
+        )));
+        if number == 1 {
+            let operation = endpoint::operation(url.map_or("", http::Uri::path));
+            self.call.span.record("otel.name", format!("{operation} {}", model.escape_debug()));
+            self.call.span.record("gen_ai.operation.name", operation).record("gen_ai.provider.name", provider);
         }
-        if !call.span.is_disabled() && number == 1 {
-            call.span.record("otel.name", format!("{operation} {}", target.model().escape_debug()));
-            call.span.record("gen_ai.operation.name", operation).record("gen_ai.provider.name", provider);
-        }
-        Ok(Self { call, target, settings, span, sent_at, asked, secrets })
+    }
+
+    fn span(&self) -> &Span {
+        static NONE: Span = Span::none();
+        self.span.as_deref().unwrap_or(&NONE)
+    }
+
+    #[inline(always)]
+    pub(super) fn in_span<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _entered = self.span.as_deref().map(Span::enter);
+        work()
     }
 
     /// When the first token is due, or the whole answer if it is not a stream.
@@ -183,14 +205,14 @@ impl Exchange {
 
     /// Lists a failure as this attempt's outcome.
     pub(super) fn fail(&self, error: ModelError) -> ModelError {
-        self.span.record("error.type", error.code());
+        self.span().record("error.type", error.code());
         self.call.fail(error, &self.target)
     }
 
     pub(super) fn first_token(&self) {
         if self.call.is_observed() {
             let after = self.sent_at.elapsed();
-            self.span.record("gen_ai.response.time_to_first_chunk", after.as_secs_f64());
+            self.span().record("gen_ai.response.time_to_first_chunk", after.as_secs_f64());
             self.call.emit(&Event::FirstToken { target: &self.target, after });
         }
     }
@@ -201,8 +223,8 @@ impl Exchange {
         }
         self.call.span.record("gen_ai.response.model", self.target.model());
         if let Some(usage) = usage {
-            self.span.record("gen_ai.usage.cache_read.input_tokens", usage.cached_input);
-            for span in [&self.span, &self.call.span] {
+            self.span().record("gen_ai.usage.cache_read.input_tokens", usage.cached_input);
+            for span in [self.span(), &self.call.span] {
                 span.record("gen_ai.usage.input_tokens", usage.input)
                     .record("gen_ai.usage.output_tokens", usage.output);
             }
@@ -211,11 +233,16 @@ impl Exchange {
     }
 
     /// Hands over a complete answer.
+    #[inline]
     pub(super) fn deliver<R>(self, answer: R, usage: Option<Usage>) -> ModelResponse<R> {
-        self.first_token();
-        self.succeed(usage);
+        if self.call.is_observed() {
+            self.first_token();
+            self.succeed(usage);
+        }
         let mut response = ModelResponse::new(self.target, answer, usage);
-        response.meta.attempts = self.call.attempts();
+        if self.call.has_failed() {
+            response.meta.extras().attempts = self.call.attempts();
+        }
         response
     }
 }

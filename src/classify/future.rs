@@ -33,12 +33,13 @@ where
 {
     type Output = Result<ModelResponse<A::Answer>, ModelError>;
 
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         loop {
             let reading = match self.as_mut().project() {
                 State::Sending { future, adapter, exchange: slot, alarm } => {
                     let exchange = slot.as_ref().expect("polled after completion");
-                    match exchange.span.in_scope(|| future.poll(cx)) {
+                    match exchange.in_span(|| future.poll(cx)) {
                         Poll::Ready(Ok(response)) => adapter.read(response, slot.take().expect("checked above")),
                         Poll::Ready(Err(error)) => {
                             return Poll::Ready(Err(exchange.fail(exchange.transport_error(error.into()))));

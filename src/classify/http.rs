@@ -64,7 +64,9 @@ async fn read(head: Parts, chunks: Chunks, exchange: Exchange) -> Answer {
     };
     match result {
         Ok(mut response) => {
-            response.meta.report = report.map(Box::new);
+            if report.is_some() {
+                response.meta.extras().report = report;
+            }
             Ok(response)
         }
         Err(mut error) => {

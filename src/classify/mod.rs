@@ -154,11 +154,12 @@ where
         self.inner.poll_ready(cx).map_err(ModelError::recover)
     }
 
+    #[inline(always)]
     fn call(&mut self, mut request: ModelRequest<P>) -> Self::Future {
         let root = request.begin();
         let future = match Exchange::begin(&mut request, self.layer.settings.clone()) {
             Ok(exchange) => {
-                let sending = exchange.span.in_scope(|| self.inner.call(request));
+                let sending = exchange.in_span(|| self.inner.call(request));
                 Classifying::sending(sending, self.layer.adapter.clone(), exchange)
             }
             Err(error) => Classifying::Refused { error: Some(error) },

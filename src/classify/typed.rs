@@ -24,6 +24,7 @@ impl<R: 'static, F: Fn(&R) -> Option<Usage> + Clone> Adapter<R> for Typed<F> {
     type Answer = R;
     type Future = Ready<Result<ModelResponse<R>, ModelError>>;
 
+    #[inline(always)]
     fn read(&self, answer: R, exchange: Exchange) -> Self::Future {
         let usage = self.0(&answer);
         ready(match check(&answer, &exchange) {

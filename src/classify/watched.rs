@@ -13,6 +13,7 @@ use super::Delivery;
 use super::exchange::Exchange;
 use crate::model::bounded::ScopeWatch;
 use crate::model::ending::Ending;
+use crate::model::response::Extras;
 use crate::model::time::{Alarm, later};
 use crate::wire::answer::Sign;
 use crate::wire::usage::Counts;
@@ -120,7 +121,7 @@ impl<T: Send + 'static> Watched<T> {
         }
         let ending = stream.ending.clone();
         let mut response = ModelResponse::new(target, stream, None);
-        (response.meta.attempts, response.meta.ending) = (attempts, Some(ending));
+        *response.meta.extras() = Extras { attempts, report: None, ending: Some(ending) };
         Ok(response)
     }
 }

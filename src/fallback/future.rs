@@ -43,21 +43,17 @@ impl<S, P: Clone> Routing<S, P>
 where
     S: Service<ModelRequest<P>, Error: Into<BoxError>> + Clone,
 {
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(service: &mut Fallback<S, P>, mut original: ModelRequest<P>) -> Self {
-        let (Fallback { inner, spare }, mut route, mut run) = (service, None, None);
-        let shared = &spare.layer.0;
-        let request = shared.routes.find(original.target()).and_then(|found| {
-            let Some(index) = found else { return Ok(original.clone()) };
-            let (steps, leg) = (&shared.routes.routes[index], original.extensions_mut().remove::<Leg>());
-            let turn = match &shared.first_turns[index] {
-                Some(turn) if leg.is_none() => turn,
-                _ => &run.insert(Run::choosing(steps, &mut original, leg)?).turn,
-            };
-            route = found;
-            prepare(steps, turn, &original)
-        });
-        let attempt = request.map_or_else(Forward::failed, |request| Forward::now(inner, request));
+        let (Fallback { inner, spare }, mut run) = (service, None);
+        let (attempt, route) = match first_turn(&spare.layer, &mut original, &mut run) {
+            Ok(Some((index, turn))) => {
+                let route = &spare.layer.0.routes.routes[index];
+                (send(route, turn, &original, |request| Forward::now(inner, request)), Some(index))
+            }
+            Ok(None) => (Forward::now(inner, original.clone()), None),
+            Err(error) => (Forward::failed(error), None),
+        };
         Self { attempt: Some(attempt), spare: spare.clone(), original, route, run }
     }
 
@@ -83,19 +79,41 @@ where
         if let Some(at) = run.turn.not_before {
             ready!(run.alarm.poll_at(at, cx));
         }
-        let request = prepare(route, &run.turn, this.original);
-        this.attempt.set(Some(request.map_or_else(Forward::failed, |it| Forward::later(this.spare.inner(), it))));
+        let attempt = send(route, &run.turn, this.original, |request| Forward::later(this.spare.inner(), request));
+        this.attempt.set(Some(attempt));
         Poll::Ready(Ok(()))
     }
 }
 
+/// The request's route and its first turn there, unless it names a real target.
 #[inline]
-fn prepare<P: Clone>(route: &Route<P>, turn: &Turn, original: &ModelRequest<P>) -> Result<ModelRequest<P>, ModelError> {
+fn first_turn<'a, P>(
+    layer: &'a FallbackLayer<P>,
+    request: &mut ModelRequest<P>,
+    run: &'a mut Option<Box<Run>>,
+) -> Result<Option<(usize, &'a Turn)>, ModelError> {
+    let Some(index) = layer.0.routes.find(request.target())? else { return Ok(None) };
+    Ok(Some(match (&layer.0.first_turns[index], request.extensions_mut().remove::<Leg>()) {
+        (Some(turn), None) => (index, turn),
+        (_, leg) => (index, &run.insert(Run::choosing(&layer.0.routes.routes[index], request, leg)?).turn),
+    }))
+}
+
+/// Rewrites a copy of the request for this turn's target, and forwards it.
+#[inline(always)]
+fn send<S: Service<ModelRequest<P>, Error: Into<BoxError>>, P: Clone>(
+    route: &Route<P>,
+    turn: &Turn,
+    original: &ModelRequest<P>,
+    forward: impl FnOnce(ModelRequest<P>) -> Forward<S, ModelRequest<P>>,
+) -> Forward<S, ModelRequest<P>> {
     let destination = &route.destinations[turn.index];
     let mut request = original.clone_for(&destination.target);
-    request.patience = turn.patience.within(request.patience);
-    destination.rewrites.iter().try_for_each(|rewrite| rewrite(&mut request))?;
-    Ok(request)
+    request.patience = turn.patience.within(original.patience);
+    match destination.rewrites.iter().try_for_each(|rewrite| rewrite(&mut request)) {
+        Ok(()) => forward(request),
+        Err(error) => Forward::failed(error),
+    }
 }
 
 impl<S, P: Clone> Future for Routing<S, P>
@@ -104,7 +122,7 @@ where
 {
     type Output = Result<S::Response, ModelError>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         loop {
             let error = match self.as_mut().project().attempt.as_pin_mut().map(|attempt| attempt.poll(cx)) {

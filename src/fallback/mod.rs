@@ -121,6 +121,7 @@ where
         Poll::Ready(Ok(()))
     }
 
+    #[inline(always)]
     fn call(&mut self, mut request: ModelRequest<P>) -> Self::Future {
         Bounded::new(request.begin(), Routing::start(self, request))
     }

@@ -35,7 +35,7 @@ struct Remote {
 }
 
 impl<S: Service<ModelRequest<P>, Error: Into<BoxError>> + Clone, P: 'static> Limiting<S, P> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(inner: &mut S, cell: Arc<Cell>, mut request: ModelRequest<P>) -> Self {
         let mut reservation = Reservation::new(cell, request.estimate(), &mut request);
         if let Err(error) = reservation.ask(&mut request) {
@@ -80,7 +80,7 @@ where
 {
     type Output = Result<S::Response, ModelError>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         if let Some(reservation) = this.reservation.as_mut().filter(|it| it.ticket.is_none() || this.remote.is_some()) {
@@ -95,7 +95,7 @@ where
         Poll::Ready(match result {
             Ok(mut response) => {
                 let meta = response.meta();
-                meta.report.iter().for_each(|report| reservation.learn(report));
+                meta.report().iter().for_each(|report| reservation.learn(report));
                 meta.hold(this.reservation);
                 Ok(response)
             }

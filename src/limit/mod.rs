@@ -228,6 +228,7 @@ where
         Poll::Ready(Ok(()))
     }
 
+    #[inline(always)]
     fn call(&mut self, mut request: ModelRequest<P>) -> Self::Future {
         let root = request.begin();
         let shared = &self.layer.0;

@@ -58,7 +58,7 @@ impl Reservation {
 
     /// Takes room at once if there is any, and otherwise a place in the queue.
     pub(super) fn ask<P>(&mut self, request: &mut ModelRequest<P>) -> Result<(), ModelError> {
-        let now = Instant::now();
+        let now = self.call.now();
         let mut queue = self.cell.queue.lock();
         if let Some(fleet) = &self.cell.settings.fleet {
             queue.meters.share = fleet.share().into();
@@ -74,7 +74,7 @@ impl Reservation {
             return Ok(());
         }
         let priority = request.options().map_or(Priority::Normal, |options| options.priority);
-        let arrival = self.call.started + PRIORITY_STEP * priority as u32;
+        let arrival = self.call.started() + PRIORITY_STEP * priority as u32;
         let mut place = Place { arrival, is_first_try: self.sent_before == 0, id: 0 };
         let expected = queue.join(&mut place, cost, give_up(request, now), now)?;
         let depth = queue.depth();

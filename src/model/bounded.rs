@@ -28,7 +28,7 @@ pub(crate) type Boxed<T> = Bounded<BoxFuture<'static, Result<T, ModelError>>>;
 
 impl<F> Bounded<F> {
     /// `call` is what [`ModelRequest::begin`](crate::ModelRequest::begin) returned.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(call: Option<Arc<Call>>, inner: F) -> Self {
         Self { inner: Some(inner), call, watch: None }
     }
@@ -37,7 +37,7 @@ impl<F> Bounded<F> {
 impl<T, F: Future<Output = Result<T, ModelError>>> Future for Bounded<F> {
     type Output = F::Output;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let mut result = this.inner.as_mut().as_pin_mut().expect("polled after completion").poll(cx);

@@ -22,7 +22,8 @@ pub(crate) const DEFAULT_MAX_ATTEMPTS: u32 = 12;
 const MAX_LISTED: usize = 256;
 
 pub(crate) struct Call {
-    pub started: Instant,
+    /// Set by the first layer that reads the clock, which spares one reading.
+    started: OnceLock<Instant>,
     pub span: Span,
     pub scope: Option<Scope>,
     options: Option<Arc<Options>>,
@@ -52,7 +53,7 @@ impl Call {
             error.r#type = Empty,
         );
         Self {
-            started: Instant::now(),
+            started: OnceLock::new(),
             span,
             scope: options.as_ref().and_then(|options| options.scope.clone()).or_else(Scope::current),
             options,
@@ -76,11 +77,22 @@ impl Call {
         }
     }
 
+    #[inline]
+    pub(crate) fn now(&self) -> Instant {
+        let now = Instant::now();
+        self.started.get_or_init(|| now);
+        now
+    }
+
+    pub(crate) fn started(&self) -> Instant {
+        *self.started.get_or_init(Instant::now)
+    }
+
     pub(crate) fn deadline(&self) -> Instant {
         let own = self.options.as_ref().and_then(|options| options.deadline).unwrap_or_else(|| {
             match self.policy_deadline_ms.load(Relaxed) {
-                u64::MAX => self.started + DEFAULT_DEADLINE,
-                millis => later(self.started, Duration::from_millis(millis)),
+                u64::MAX => self.started() + DEFAULT_DEADLINE,
+                millis => later(self.started(), Duration::from_millis(millis)),
             }
         });
         self.scope.as_ref().and_then(Scope::deadline).map_or(own, |inherited| inherited.min(own))
@@ -109,6 +121,7 @@ impl Call {
     }
 
     /// Counts a request that is about to leave, unless the call's bounds forbid it. Returns its number.
+    #[inline]
     pub(crate) fn send(&self, now: Instant) -> Result<u32, ModelError> {
         if let Some(scope) = self.scope.as_ref().filter(|scope| scope.is_ended()) {
             return Err(scope.error());
@@ -154,7 +167,7 @@ impl Call {
         let mut attempts = self.attempts.lock();
         let slot = attempts.len();
         if slot < MAX_LISTED {
-            attempts.push(error.as_attempt(target, self.started.elapsed()));
+            attempts.push(error.as_attempt(target, self.started().elapsed()));
         }
         slot
     }
@@ -165,6 +178,11 @@ impl Call {
         if let Some(attempt) = error.0.slot.and_then(|slot| attempts.get_mut(slot)) {
             attempt.action = action;
         }
+    }
+
+    #[inline]
+    pub(crate) fn has_failed(&self) -> bool {
+        !self.attempts.lock().is_empty()
     }
 
     pub(crate) fn attempts(&self) -> Vec<Attempt> {

@@ -23,7 +23,7 @@ pin_project! {
 
 impl<S: Service<R, Error: Into<BoxError>>, R> Forward<S, R> {
     /// Calls `inner` at once if it is ready.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn now(inner: &mut S, request: R) -> Self
     where
         S: Clone,
@@ -61,7 +61,7 @@ impl<S: Service<R, Error: Into<BoxError>>, R> Forward<S, R> {
 impl<S: Service<R, Error: Into<BoxError>>, R> Future for Forward<S, R> {
     type Output = Result<S::Response, ModelError>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match self.as_mut().project() {
             State::Called { future } => future.poll(cx).map_err(ModelError::recover),

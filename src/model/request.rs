@@ -79,6 +79,7 @@ impl Patience {
     }
 
     /// Adds what a Fallback further up has said.
+    #[inline]
     pub(crate) fn within(self, outer: Self) -> Self {
         let millis = self.millis.into_iter().chain(outer.millis).min();
         Self { untried: self.untried.saturating_add(outer.untried), millis }

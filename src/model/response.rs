@@ -15,19 +15,43 @@ pub struct ModelResponse<R = http::Response<crate::Body>> {
 
 /// All of a response but the answer.
 pub struct Meta {
-    pub(crate) target: Target,
-    pub(crate) usage: Option<Usage>,
-    pub(crate) attempts: Vec<Attempt>,
-    pub(crate) report: Option<Box<Report>>,
-    /// Set while the answer is a stream that has yet to end.
-    pub(crate) ending: Option<Ending>,
+    target: Target,
+    usage: Option<Usage>,
+    /// Boxed, since a response is moved once by every layer.
+    extras: Option<Box<Extras>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Extras {
+    pub attempts: Vec<Attempt>,
+    pub report: Option<Report>,
+    /// Set if the answer is a stream.
+    pub ending: Option<Ending>,
 }
 
 impl Meta {
+    pub(crate) fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
+    pub(crate) fn attempts(&self) -> &[Attempt] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.attempts)
+    }
+
+    #[inline]
+    pub(crate) fn report(&self) -> Option<&Report> {
+        self.extras.as_ref()?.report.as_ref()
+    }
+
+    #[inline]
+    fn ending(&self) -> Option<&Ending> {
+        self.extras.as_ref()?.ending.as_ref()
+    }
+
     /// Settles a guard when the answer is complete: now, or at a stream's last event.
     #[inline]
     pub(crate) fn hold(&self, slot: &mut Option<impl Guard>) {
-        match &self.ending {
+        match self.ending() {
             Some(ending) => slot.take().into_iter().for_each(|guard| ending.attach(guard)),
             None => slot.iter_mut().for_each(|guard| guard.settle(Ok(self.usage))),
         }
@@ -37,7 +61,7 @@ impl Meta {
 impl<R> ModelResponse<R> {
     /// A complete answer, for a service that does its own classifying.
     pub fn new(target: Target, answer: R, usage: Option<Usage>) -> Self {
-        Self { answer, meta: Meta { target, usage, attempts: Vec::new(), report: None, ending: None } }
+        Self { answer, meta: Meta { target, usage, extras: None } }
     }
 
     /// Who served the answer.
@@ -47,12 +71,12 @@ impl<R> ModelResponse<R> {
 
     /// The usage that the provider reported. A stream has it once it has been read to its end.
     pub fn usage(&self) -> Option<Usage> {
-        self.meta.usage.or_else(|| self.meta.ending.as_ref()?.usage())
+        self.meta.usage.or_else(|| self.meta.ending()?.usage())
     }
 
     /// The attempts that failed before this one, in order.
     pub fn attempts(&self) -> &[Attempt] {
-        &self.meta.attempts
+        self.meta.attempts()
     }
 
     /// Whether the answer is to a request that a compactor made smaller.

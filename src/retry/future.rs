@@ -42,7 +42,7 @@ impl<S, P: Clone> Retrying<S, P>
 where
     S: Service<ModelRequest<P>, Error: Into<BoxError>> + Clone,
 {
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(service: &mut Retry<S>, request: ModelRequest<P>) -> Self {
         let attempt = Some(Forward::now(&mut service.inner, request.clone()));
         Self { attempt, spare: service.spare.clone(), request, run: None }
@@ -77,7 +77,7 @@ where
 {
     type Output = Result<S::Response, ModelError>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         loop {
             let this = self.as_mut().project();

@@ -118,6 +118,7 @@ where
         Poll::Ready(Ok(()))
     }
 
+    #[inline(always)]
     fn call(&mut self, mut request: ModelRequest<P>) -> Self::Future {
         let root = request.begin();
         let shared = &self.spare.layer.0;
