@@ -47,18 +47,17 @@ macro_rules! answers {
 answers!(Text, |text: &Text| text.len());
 answers!(ModelRequest<Text>, |request: &ModelRequest<Text>| request.payload().len());
 
-/// Each task has its own prompt, as real callers do.
-fn load<S, R: Send>(service: S, request: impl Fn(Text) -> R + Clone + Send + 'static) -> Load
+/// Each task has its own request to clone, as real callers do.
+fn load<S, R: Clone + Send + 'static>(service: S, request: fn(Text) -> R) -> Load
 where
     S: Service<R, Future: Send, Error: Send, Response: Send> + Clone + Send + 'static,
 {
     Box::new(move |calls| {
-        let (mut service, request) = (service.clone(), request.clone());
+        let (mut service, request) = (service.clone(), request("Hello".into()));
         Box::pin(async move {
-            let prompt = Text::from("Hello");
             for _ in 0..calls {
                 let Ok(service) = service.ready().await else { panic!("the stack is dead") };
-                assert!(black_box(service.call(request(prompt.clone())).await).is_ok());
+                assert!(black_box(service.call(request.clone()).await).is_ok());
             }
         })
     })
@@ -73,8 +72,7 @@ fn ours() -> Load {
         .layer(RateLimitLayer::default().limit(target("a"), limits))
         .layer(ClassifyLayer::typed(|_: &usize| None))
         .service(Model);
-    let chat = Target::route("chat");
-    load(stack, move |prompt| ModelRequest::new(chat.clone(), prompt))
+    load(stack, |prompt| ModelRequest::new(Target::route("chat"), prompt))
 }
 
 fn tower_resilience() -> Load {

@@ -85,7 +85,8 @@ fn compare(
     [stacked - bare, parsed]
 }
 
-fn by_targets() -> [f64; 4] {
+/// Nanoseconds per call with this many targets known, and calls drawn at random from `busy` of them.
+fn by_targets(busy: usize) -> [f64; 4] {
     let runtime = one_thread();
     let loads = [1, 100, 1_000, 10_000].map(|count| {
         let names: Vec<Target> = (0..count).map(|number| Target::route(number.to_string())).collect();
@@ -99,12 +100,13 @@ fn by_targets() -> [f64; 4] {
             .layer(RateLimitLayer::new(Limits::default().requests(Rate::per_minute(1 << 50))))
             .layer(ClassifyLayer::typed(|(): &()| None))
             .service(service_fn(|_: ModelRequest<()>| ready(Ok::<(), BoxError>(()))));
+        let call = move |name: &Target| client.clone().oneshot(ModelRequest::new(name.clone(), ()));
+        runtime.block_on(join_all(names.iter().map(&call)));
         let runtime = &runtime;
         move || {
             runtime.block_on(async {
-                let mut client = client.clone();
                 for _ in 0..50_000 {
-                    client.call(ModelRequest::new(fastrand::choice(&names).unwrap().clone(), ())).await.unwrap();
+                    call(&names[fastrand::usize(..count.min(busy))]).await.unwrap();
                 }
             })
         }
@@ -141,8 +143,10 @@ fn main() {
         "stream event",
         compare(&conversation(1_000), "text/event-stream", chunks, &events, 20).map(|total| total / 1e3),
     );
-    let costs = by_targets();
-    println!("ns per call, drawn at random from 1, 100, 1,000 and 10,000 targets: {costs:.0?}");
-    figures["10,000 targets vs 1"] = (costs[3] / costs[0]).into();
+    for (name, busy) in [("100 busy", 100), ("all busy", usize::MAX)] {
+        let costs = by_targets(busy);
+        println!("ns per call with 1, 100, 1,000 and 10,000 targets, {name}: {costs:.0?}");
+        figures[format!("10,000 targets vs 1, {name}")] = (costs[3] / costs[0]).into();
+    }
     println!("{figures}");
 }

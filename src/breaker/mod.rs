@@ -23,7 +23,7 @@ use self::future::Breaking;
 use crate::fleet::Fleet;
 use crate::model::bounded::Bounded;
 use crate::model::forward::Forward;
-use crate::model::state_map::StateMap;
+use crate::model::state_map::{Recent, StateMap};
 use crate::{Classified, Kind, ModelError, ModelRequest, Target};
 
 pub(crate) const OPEN_FOR: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
@@ -169,7 +169,7 @@ impl<S> Layer<S> for CircuitBreakerLayer {
 
     fn layer(&self, inner: S) -> CircuitBreaker<S> {
         sharing::watch(&self.0);
-        CircuitBreaker { inner, layer: self.clone() }
+        CircuitBreaker { inner, layer: self.clone(), recent: Recent::default() }
     }
 }
 
@@ -178,6 +178,7 @@ impl<S> Layer<S> for CircuitBreakerLayer {
 pub struct CircuitBreaker<S> {
     inner: S,
     layer: CircuitBreakerLayer,
+    recent: Recent<Cell>,
 }
 
 impl<S, P> Service<ModelRequest<P>> for CircuitBreaker<S>
@@ -196,7 +197,9 @@ where
     fn call(&mut self, mut request: ModelRequest<P>) -> Self::Future {
         let root = request.begin();
         sharing::watch(&self.layer.0);
-        let future = match Permit::acquire(self.layer.0.cell(request.target()), request.call().clone()) {
+        let target = request.target();
+        let cell = self.recent.get_or(|cell| cell.target == *target, || self.layer.0.cell(target));
+        let future = match Permit::acquire(cell, request.call().clone()) {
             Ok(permit) => Breaking { future: Forward::now(&mut self.inner, request), permit: Some(permit) },
             Err(error) => Breaking { future: Forward::failed(error), permit: None },
         };

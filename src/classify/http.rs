@@ -4,6 +4,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::response::Parts;
 use http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
@@ -44,8 +45,8 @@ where
 
 async fn read(head: Parts, chunks: Chunks, exchange: Exchange) -> Answer {
     let report = rate_headers::read(&head.headers);
-    let is_encoded = header(&head.headers, "content-encoding").is_some_and(|coding| coding != "identity");
-    let media_type = header(&head.headers, "content-type");
+    let is_encoded = header(&head.headers, CONTENT_ENCODING).is_some_and(|coding| coding != "identity");
+    let media_type = header(&head.headers, CONTENT_TYPE);
     let is_document = media_type.is_some_and(|it| it.contains("json") || it.contains("html"));
     let is_whole = match exchange.asked {
         // Some servers answer a request for a stream with one document, or with one error.

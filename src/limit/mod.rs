@@ -25,7 +25,7 @@ pub use self::limits::Limits;
 use self::queue::Queue;
 use crate::fleet::Fleet;
 use crate::model::bounded::Bounded;
-use crate::model::state_map::StateMap;
+use crate::model::state_map::{Recent, StateMap};
 use crate::model::target::{ByTarget, store_key};
 use crate::{Classified, Estimate, HttpRequest, Kind, ModelError, ModelRequest, Target};
 
@@ -205,7 +205,7 @@ impl<S> Layer<S> for RateLimitLayer {
     type Service = RateLimit<S>;
 
     fn layer(&self, inner: S) -> RateLimit<S> {
-        RateLimit { inner, layer: self.clone() }
+        RateLimit { inner, layer: self.clone(), recent: Recent::default() }
     }
 }
 
@@ -214,6 +214,7 @@ impl<S> Layer<S> for RateLimitLayer {
 pub struct RateLimit<S> {
     inner: S,
     layer: RateLimitLayer,
+    recent: Recent<Cell>,
 }
 
 impl<S, P: 'static> Service<ModelRequest<P>> for RateLimit<S>
@@ -236,6 +237,7 @@ where
             let target = request.target().clone();
             request.estimate = request.http_mut().and_then(|http| count(&target, http));
         }
-        Bounded::new(root, Limiting::start(&mut self.inner, shared.cell(request.target()), request))
+        let cell = self.recent.get_or(|cell| cell.target == *request.target(), || shared.cell(request.target()));
+        Bounded::new(root, Limiting::start(&mut self.inner, cell, request))
     }
 }

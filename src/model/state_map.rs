@@ -1,3 +1,4 @@
+use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -61,5 +62,36 @@ impl<K: Clone + Eq + Hash, V> StateMap<K, V> {
 impl<K, V> Default for StateMap<K, V> {
     fn default() -> Self {
         Self { entries: RwLock::default(), clock: AtomicU64::new(0) }
+    }
+}
+
+/// The entry that one service used last. Finding it again takes no lock that other threads want.
+pub(crate) struct Recent<V>(Option<Arc<V>>);
+
+impl<V> Recent<V> {
+    #[inline]
+    pub(crate) fn get_or(&mut self, fits: impl FnOnce(&V) -> bool, find: impl FnOnce() -> Arc<V>) -> Arc<V> {
+        match &self.0 {
+            Some(entry) if fits(entry) => entry.clone(),
+            _ => self.0.insert(find()).clone(),
+        }
+    }
+}
+
+impl<V> Default for Recent<V> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<V> Clone for Recent<V> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<V> fmt::Debug for Recent<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Recent").finish_non_exhaustive()
     }
 }

@@ -96,7 +96,9 @@ impl Address {
             Some(_) => repairs.map_or(Ok(()), |repairs| repairs.apply(http))?,
             None => {}
         }
-        if let Some(key) = redact::credential(request.payload()).filter(|_| provider.key.is_none()) {
+        if provider.key.is_none()
+            && let Some(key) = redact::credential(request.payload())
+        {
             request.set_target(request.target().with_credential(key));
         }
         Ok(())

@@ -1,6 +1,9 @@
 //! Reads a 200: a whole answer or one event of a stream, in any of the known APIs.
 
-use serde::Deserialize;
+use std::fmt;
+
+use serde::de::{SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::judge::Finding;
@@ -26,7 +29,7 @@ pub(crate) struct Sign {
     pub fault: Option<Fault>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Fault {
     /// It holds an error, for the error rules to read.
     Error,
@@ -52,7 +55,7 @@ struct Node<'a> {
     usage: Raw<'a>,
     x_groq: Raw<'a>,
     #[serde(alias = "candidates", deserialize_with = "present")]
-    choices: Option<Vec<Choice<'a>>>,
+    choices: Option<Choices>,
     #[serde(rename = "promptFeedback")]
     feedback: Raw<'a>,
     #[serde(alias = "stopReason", alias = "done_reason", alias = "finish_reason")]
@@ -114,11 +117,39 @@ struct Part<'a> {
     status_code: Raw<'a>,
     text: Raw<'a>,
     content: Raw<'a>,
+    usage: Raw<'a>,
+    error: Raw<'a>,
+}
+
+/// The choices of OpenAI Chat or Gemini, each judged as it is read. One good choice makes a good answer.
+#[derive(Default)]
+struct Choices {
+    sign: Sign,
+    any_good: bool,
 }
 
 /// `"choices": null` is an answer with no choices, not a body of another shape.
-fn present<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Option<Vec<T>>, D::Error> {
-    Option::deserialize(input).map(|list| Some(list.unwrap_or_default()))
+fn present<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Choices>, D::Error> {
+    input.deserialize_any(Choices::default()).map(Some)
+}
+
+impl<'de> Visitor<'de> for Choices {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of choices")
+    }
+
+    fn visit_unit<E>(self) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while let Some(choice) = &list.next_element()? {
+            self.any_good |= self.sign.choice(choice);
+        }
+        Ok(self)
+    }
 }
 
 fn parse<'a, T: Deserialize<'a> + Default>(raw: Raw<'a>) -> T {
@@ -160,9 +191,9 @@ impl Sign {
         if !json.trim_ascii_start().starts_with(b"{") {
             return serde_json::from_slice::<serde::de::IgnoredAny>(json).map(|_| Self::default());
         }
-        let node: Node<'_> = serde_json::from_slice(json)?;
+        let node: &Node<'_> = &serde_json::from_slice(json)?;
         let mut sign = Self::default();
-        sign.node(&node);
+        sign.node(node);
         if !generates {
             let is_bare_error = matches!(sign.fault, Some(Fault::Error)) && node.id.or(node.object).is_none();
             sign = Self { counts: sign.counts, fault: sign.fault.filter(|_| is_bare_error), ..Self::default() };
@@ -171,13 +202,13 @@ impl Sign {
     }
 
     fn node(&mut self, node: &Node<'_>) {
-        let groq = node.x_groq.map(|raw| parse::<Node<'_>>(Some(raw)));
+        let groq: Option<Part<'_>> = node.x_groq.map(|raw| parse(Some(raw)));
         if let Some(usage) = node.usage.or(groq.as_ref().and_then(|groq| groq.usage)) {
             self.counts.update(Counts::read(usage));
         }
         let event = word(node.event);
-        if let Some(choices) = &node.choices {
-            self.choices(choices);
+        if let Some(Choices { sign, any_good }) = &node.choices {
+            *self = Self { known: true, counts: self.counts, fault: sign.fault.clone().filter(|_| !any_good), ..*sign };
         } else if word(node.object) == "response" {
             self.response(node);
         } else if node.done.is_some() && node.message.or(node.response).is_some() {
@@ -205,37 +236,31 @@ impl Sign {
         }
     }
 
-    /// OpenAI Chat and Gemini. One good choice makes a good answer.
-    fn choices(&mut self, choices: &[Choice<'_>]) {
-        self.known = true;
-        let mut any_good = false;
-        for choice in choices {
-            let message = choice.delta.as_ref().or(choice.message.as_ref());
-            let refuses = message.is_some_and(|message| filled(message.refusal));
-            let streams_refusal = refuses && choice.delta.is_some();
-            let content = message.is_some_and(Message::has_content) || filled(choice.text) || streams_refusal;
-            let bit = 1 << choice.index.unwrap_or(0).min(63);
-            let earlier = self.fault.take();
-            self.open |= bit;
-            self.finish(word(choice.finish_reason), bit);
-            if self.fault.is_some() || !content {
-                self.fail_on(word(choice.native_finish_reason));
-            }
-            if refuses && !content {
-                self.fail_on("refusal");
-            }
-            if filled(choice.error) {
-                self.fault = Some(Fault::Error);
-            }
-            any_good |= self.fault.is_none() && content;
-            self.fault = self.fault.take().or(earlier);
-            self.content |= content;
-            // vLLM names the stop sequence that ended the answer.
-            self.may_be_empty |= choice.stop_reason.is_some();
+    /// Adds a choice, and says whether it is good.
+    fn choice(&mut self, choice: &Choice<'_>) -> bool {
+        let message = choice.delta.as_ref().or(choice.message.as_ref());
+        let refuses = message.is_some_and(|message| filled(message.refusal));
+        let streams_refusal = refuses && choice.delta.is_some();
+        let content = message.is_some_and(Message::has_content) || filled(choice.text) || streams_refusal;
+        let bit = 1 << choice.index.unwrap_or(0).min(63);
+        let earlier = self.fault.take();
+        self.open |= bit;
+        self.finish(word(choice.finish_reason), bit);
+        if self.fault.is_some() || !content {
+            self.fail_on(word(choice.native_finish_reason));
         }
-        if any_good {
-            self.fault = None;
+        if refuses && !content {
+            self.fail_on("refusal");
         }
+        if filled(choice.error) {
+            self.fault = Some(Fault::Error);
+        }
+        let is_good = self.fault.is_none() && content;
+        self.fault = self.fault.take().or(earlier);
+        self.content |= content;
+        // vLLM names the stop sequence that ended the answer.
+        self.may_be_empty |= choice.stop_reason.is_some();
+        is_good
     }
 
     /// An object of OpenAI's Responses API.
@@ -279,7 +304,7 @@ impl Sign {
         self.known = true;
         match event {
             "message_start" => {
-                self.counts = parse::<Node<'_>>(node.message).usage.map(Counts::read).unwrap_or_default()
+                self.counts = parse::<Part<'_>>(node.message).usage.map(Counts::read).unwrap_or_default()
             }
             "content_block_start" => {
                 let block: Part<'_> = parse(node.content_block);

@@ -47,9 +47,15 @@ pub(crate) fn suffix(path: &str) -> &str {
 
 /// Where the model's name stands in a Gemini, Azure or Bedrock path.
 pub(crate) fn model_in_path(path: &str) -> Option<Range<usize>> {
-    [("/models/", ':'), ("/deployments/", '/'), ("/model/", '/')].into_iter().find_map(|(marker, stop)| {
-        let start = path.find(marker)? + marker.len();
-        Some(start..start + path[start..].find(stop)?)
+    let mut start = 0;
+    path.split('/').find_map(|segment| {
+        start += segment.len() + 1;
+        let stop = match segment {
+            "models" => ':',
+            "deployments" | "model" => '/',
+            _ => return None,
+        };
+        Some(start..start + path.get(start..)?.find(stop)?)
     })
 }
 

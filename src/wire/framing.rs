@@ -27,7 +27,7 @@ pub(crate) enum Frame {
 impl Framing {
     /// The framing of a response, if it is a stream that we can read.
     pub(crate) fn of(headers: &HeaderMap) -> Option<Self> {
-        let media_type = header(headers, "content-type")?.split(';').next()?.trim_end();
+        let media_type = header(headers, http::header::CONTENT_TYPE)?.split(';').next()?.trim_end();
         if media_type.eq_ignore_ascii_case("text/event-stream") {
             Some(Self::sse())
         } else {

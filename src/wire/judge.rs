@@ -121,7 +121,7 @@ pub(crate) fn facts(headers: &HeaderMap, envelope: &Envelope) -> Facts {
         tokens_requested: number(&["n_prompt_tokens"], requested).filter(|_| mentions_tokens(&message)),
         request_id: ids
             .iter()
-            .find_map(|name| header(headers, name))
+            .find_map(|name| header(headers, *name))
             .or(envelope.field(&["request_id"]))
             .map(Into::into),
         do_not_retry: header(headers, "x-should-retry") == Some("false")

@@ -17,9 +17,10 @@ pub(crate) mod usage;
 pub(crate) mod wait;
 
 use http::HeaderMap;
+use http::header::AsHeaderName;
 
 /// A header's value, if it is text.
-pub(crate) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+pub(crate) fn header(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok().map(str::trim)
 }
 

@@ -64,14 +64,14 @@ fn number(raw: Option<&RawValue>) -> Option<u32> {
 }
 
 impl Scan {
-    pub(crate) fn of(request: &mut HttpRequest) -> &Self {
+    pub(crate) fn of(request: &mut HttpRequest) -> &mut Self {
         let body = request.body();
         let known = request.extensions().get::<Self>();
         if !known.is_some_and(|scan| std::ptr::eq(&*scan.body, &**body)) {
             let scan = Self::read(body).unwrap_or_else(|_| Self::new(body, &Fields::default(), false));
             request.extensions_mut().insert(scan);
         }
-        request.extensions().get().expect("inserted above")
+        request.extensions_mut().get_mut().expect("inserted above")
     }
 
     fn read(body: &Bytes) -> serde_json::Result<Self> {
@@ -125,7 +125,7 @@ impl Scan {
 
 /// Sets `model` in a JSON body, and leaves every other byte as it is.
 pub(crate) fn set_model(request: &mut HttpRequest, quoted: &str) {
-    let mut scan = Scan::of(request).clone();
+    let scan = Scan::of(request);
     let old = &scan.body;
     let (before, after, key, comma) = match &scan.model {
         Some(span) if old[span.clone()] == *quoted.as_bytes() => return,
@@ -139,8 +139,8 @@ pub(crate) fn set_model(request: &mut HttpRequest, quoted: &str) {
     let start = before.len() + key.len();
     scan.body = [before, key.as_bytes(), quoted.as_bytes(), comma.as_bytes(), after].concat().into();
     scan.model = Some(start..start + quoted.len());
-    set_body(request, scan.body.clone());
-    request.extensions_mut().insert(scan);
+    let body = scan.body.clone();
+    set_body(request, body);
 }
 
 pub(crate) fn set_body(request: &mut HttpRequest, body: Bytes) {

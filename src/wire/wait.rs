@@ -13,7 +13,7 @@ pub(crate) fn stated(headers: &HeaderMap, envelope: &Envelope) -> Option<Duratio
     let millis = |text: &str| positive(number(text).map(|millis| seconds(millis / 1e3)));
     let in_headers = ["retry-after-ms", "x-ms-retry-after-ms", "x-amz-retry-after"]
         .iter()
-        .find_map(|name| millis(header(headers, name)?))
+        .find_map(|name| millis(header(headers, *name)?))
         .or_else(|| positive(span(header(headers, "retry-after")?, headers)));
     let in_fields = envelope
         .field(&["retry_after_ms", "retryafterms"])
