@@ -51,6 +51,7 @@ impl Bucket {
         Self { rate, level: rate.burst, at: now }
     }
 
+    #[inline]
     pub(super) fn refill(&mut self, now: Instant) {
         if now > self.at {
             self.add((now - self.at).as_secs_f64() * self.rate.per_second);
@@ -58,11 +59,13 @@ impl Bucket {
         }
     }
 
+    #[inline]
     pub(super) fn add(&mut self, amount: f64) {
         self.level = (self.level + amount).min(self.rate.burst);
     }
 
     /// Seconds until the bucket has gained enough to hold `amount`.
+    #[inline]
     pub(super) fn seconds_until(&self, amount: f64) -> f64 {
         let lack = amount - self.level;
         // Rounding must not leave a waiter a hair short when its timer fires.

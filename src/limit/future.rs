@@ -37,7 +37,7 @@ struct Remote {
 impl<S: Service<ModelRequest<P>, Error: Into<BoxError>> + Clone, P: 'static> Limiting<S, P> {
     #[inline(always)]
     pub(super) fn start(inner: &mut S, cell: Arc<Cell>, mut request: ModelRequest<P>) -> Self {
-        let mut reservation = Reservation::new(cell, request.estimate(), &mut request);
+        let mut reservation = Reservation::new(cell, &mut request);
         if let Err(error) = reservation.ask(&mut request) {
             return Self { future: Forward::failed(request.fail(error)), reservation: None, remote: None };
         }
@@ -55,11 +55,12 @@ impl<S: Service<ModelRequest<P>, Error: Into<BoxError>> + Clone, P: 'static> Lim
 
 impl Remote {
     fn poll(&mut self, reservation: &mut Reservation, cx: &mut Context<'_>) -> Poll<Result<(), ModelError>> {
-        let (Some(fleet), Some(ticket)) = (&reservation.cell.settings.fleet, &reservation.ticket) else {
+        let (Some(fleet), Some(ticket)) = (&reservation.cell.settings.fleet, reservation.ticket) else {
             return Poll::Ready(Ok(()));
         };
         let consent = self.consent.get_or_insert_with(|| {
-            let lease = Lease::acquire(reservation.cell.clone(), fleet.clone(), ticket.cost, self.give_up);
+            let cost = reservation.cell.queue.lock().tickets[ticket].cost;
+            let lease = Lease::acquire(reservation.cell.clone(), fleet.clone(), cost, self.give_up);
             let gate = self.gate.take();
             Box::pin(async move {
                 let lease = lease.await?;

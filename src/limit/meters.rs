@@ -40,7 +40,6 @@ struct Gauge {
 pub(super) struct Meters {
     gauges: Vec<Gauge>,
     pub concurrency: Option<u32>,
-    pub in_flight: u32,
     /// Each call counts this many times while a fleet's store is away, which leaves us our share.
     pub share: f64,
     pub serial: u64,
@@ -57,7 +56,6 @@ impl Meters {
         Self {
             gauges: (0..METERS).filter_map(gauge).collect(),
             concurrency: limits.concurrency,
-            in_flight: 0,
             share: 1.0,
             serial: 0,
             taken: [0.0; METERS],
@@ -80,6 +78,7 @@ impl Meters {
     }
 
     /// The limit that this request could not pass even with a full bucket, if there is one.
+    #[inline]
     pub(super) fn exceeded_by(&mut self, estimate: Estimate) -> Option<f64> {
         let input = f64::from(estimate.input) / if estimate.exact { 1.0 } else { DOUBT };
         let least = [1.0, input, input, 0.0];
@@ -92,6 +91,7 @@ impl Meters {
     }
 
     /// Seconds until `cost` fits, once `ahead` has been served.
+    #[inline]
     pub(super) fn seconds_until(&mut self, cost: &Cost, ahead: &Cost, now: Instant) -> f64 {
         let share = self.share;
         self.buckets().fold(0.0, |longest, (meter, bucket)| {
@@ -103,8 +103,9 @@ impl Meters {
         })
     }
 
-    pub(super) fn has_slot(&self) -> bool {
-        self.concurrency.is_none_or(|limit| self.in_flight < (limit / self.share as u32).max(1))
+    #[inline]
+    pub(super) fn has_slot(&self, in_flight: usize) -> bool {
+        self.concurrency.is_none_or(|limit| in_flight < (limit / self.share as u32).max(1) as usize)
     }
 
     #[inline]
@@ -112,7 +113,6 @@ impl Meters {
         let share = self.share;
         self.buckets().for_each(|(meter, bucket)| bucket.add(-cost[meter] * share));
         self.taken = std::array::from_fn(|meter| self.taken[meter] + cost[meter] * share);
-        self.in_flight += 1;
         self.serial += 1;
         Ticket { serial: self.serial, at: now, cost, taken_by_then: self.taken, share }
     }
@@ -126,8 +126,8 @@ impl Meters {
         }
     }
 
-    pub(super) fn correct(&mut self, estimate: Estimate, usage: Usage) {
-        let real = [estimate.input, usage.input, usage.output].map(f64::from);
+    pub(super) fn correct(&mut self, estimated_input: u32, usage: Usage) {
+        let real = [estimated_input, usage.input, usage.output].map(f64::from);
         // The first call starts from "estimates are right", so that one odd request cannot set the scale.
         let seen = self.seen.get_or_insert([real[0], real[0], real[2]]);
         seen.iter_mut().zip(real).for_each(|(average, real)| *average += CORRECTION_RATE * (real - *average));

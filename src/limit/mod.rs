@@ -191,7 +191,7 @@ impl Balances {
         let mut queue = cell.queue.lock();
         let [requests, tokens, input_tokens, output_tokens] = queue.meters.balances(now);
         let paused_for = queue.throttle.paused(now).map(|(left, _)| left);
-        let (in_flight, queued) = (queue.meters.in_flight, queue.depth());
+        let (in_flight, queued) = (queue.tickets.len() as u32, queue.depth());
         LimitStatus { requests, tokens, input_tokens, output_tokens, in_flight, queued, paused_for }
     }
 

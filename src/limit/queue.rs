@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::task::Waker;
 use std::time::Duration;
 
+use slab::Slab;
 use tokio::time::Instant;
 
 use super::Limits;
@@ -38,15 +39,17 @@ struct Waiter {
 pub(super) struct Queue {
     pub meters: Meters,
     pub throttle: Throttle,
+    /// The calls in flight. They hold only a key, since every layer above moves what they hold.
+    pub tickets: Slab<Ticket>,
     waiters: BTreeMap<Place, Waiter>,
     queued: Cost,
     /// Admitted while their tasks slept, so that a task that is slow to wake holds nobody up.
-    granted: foldhash::HashMap<Place, Ticket>,
+    granted: foldhash::HashMap<Place, usize>,
     last_id: u64,
 }
 
 pub(super) enum Progress {
-    Admitted(Ticket),
+    Admitted(usize),
     WakeAt(Instant),
     Refused(ModelError),
 }
@@ -56,6 +59,7 @@ impl Queue {
         Self {
             meters: Meters::new(limits, now),
             throttle: Throttle::default(),
+            tickets: Slab::new(),
             waiters: BTreeMap::new(),
             queued: NOTHING,
             granted: foldhash::HashMap::default(),
@@ -70,15 +74,15 @@ impl Queue {
     /// Whether a call that nobody is ahead of can start now.
     #[inline]
     pub(super) fn has_room(&mut self, cost: &Cost, now: Instant) -> bool {
-        self.meters.has_slot()
+        self.meters.has_slot(self.tickets.len())
             && self.meters.seconds_until(cost, &NOTHING, now) == 0.0
             && self.throttle.closed_until(now).is_none()
     }
 
     #[inline]
-    pub(super) fn admit(&mut self, cost: Cost, now: Instant) -> Ticket {
+    pub(super) fn admit(&mut self, cost: Cost, now: Instant) -> usize {
         self.throttle.release(now);
-        self.meters.take(cost, now)
+        self.tickets.insert(self.meters.take(cost, now))
     }
 
     fn opens_at(&mut self, cost: &Cost, ahead: &Cost, now: Instant) -> Option<Instant> {
@@ -133,7 +137,7 @@ impl Queue {
     fn wait_refusal(&self, expected: Duration) -> ModelError {
         // How long calls in flight will take is unknown. This at least ranks shorter queues first.
         let turns = (self.depth() + 1) as f64 / f64::from(self.meters.concurrency.unwrap_or(1).max(1));
-        too_long(if self.meters.has_slot() && !expected.is_zero() {
+        too_long(if self.meters.has_slot(self.tickets.len()) && !expected.is_zero() {
             expected
         } else {
             expected.max(seconds(turns.min(60.0)))
@@ -171,8 +175,7 @@ impl Queue {
     pub(super) fn leave(&mut self, place: Place, now: Instant) {
         self.remove(place);
         if let Some(ticket) = self.granted.remove(&place) {
-            self.meters.settle(&ticket, &NOTHING, now);
-            self.meters.in_flight -= 1;
+            self.meters.settle(&self.tickets.remove(ticket), &NOTHING, now);
         }
         self.advance(None, now);
     }

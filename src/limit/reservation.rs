@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::meters::{Ticket, cost_of};
+use super::meters::cost_of;
 use super::queue::{Place, Progress};
 use super::sharing::Lease;
 use super::{Cell, Settings};
@@ -16,7 +16,7 @@ use crate::model::error::Refusal;
 use crate::model::report::{METERS, Report};
 use crate::model::request::MAX_QUEUE_WAIT;
 use crate::model::time::{Alarm, later};
-use crate::{Estimate, Event, Kind, ModelError, ModelRequest, Priority, Target, Usage};
+use crate::{Event, Kind, ModelError, ModelRequest, Priority, Target, Usage};
 
 /// What one step of priority is worth in waiting time.
 const PRIORITY_STEP: Duration = Duration::from_secs(30);
@@ -26,8 +26,8 @@ pub struct Reservation {
     /// The call's target, if it is not the cell's.
     member: Option<Target>,
     call: Arc<Call>,
-    estimate: Estimate,
-    pub(super) ticket: Option<Ticket>,
+    estimated_input: u32,
+    pub(super) ticket: Option<usize>,
     sent_before: u32,
     waiting: Option<Box<Waiting>>,
     pub(super) lease: Option<Box<Lease>>,
@@ -46,10 +46,19 @@ pub(super) fn give_up<P>(request: &mut ModelRequest<P>, now: Instant) -> Instant
 }
 
 impl Reservation {
-    #[inline]
-    pub(super) fn new<P>(cell: Arc<Cell>, estimate: Estimate, request: &mut ModelRequest<P>) -> Self {
+    #[inline(always)]
+    pub(super) fn new<P>(cell: Arc<Cell>, request: &mut ModelRequest<P>) -> Self {
         let (call, member) = (request.call().clone(), Some(request.target()).filter(|it| **it != cell.target).cloned());
-        Self { cell, member, sent_before: call.sent(), call, estimate, ticket: None, waiting: None, lease: None }
+        Self {
+            cell,
+            member,
+            sent_before: call.sent(),
+            call,
+            estimated_input: 0,
+            ticket: None,
+            waiting: None,
+            lease: None,
+        }
     }
 
     fn target(&self) -> &Target {
@@ -57,18 +66,18 @@ impl Reservation {
     }
 
     /// Takes room at once if there is any, and otherwise a place in the queue.
-    pub(super) fn ask<P>(&mut self, request: &mut ModelRequest<P>) -> Result<(), ModelError> {
-        let now = self.call.now();
+    pub(super) fn ask<P: 'static>(&mut self, request: &mut ModelRequest<P>) -> Result<(), ModelError> {
+        let (estimate, now) = (request.estimate(), self.call.now());
+        self.estimated_input = estimate.input;
         let mut queue = self.cell.queue.lock();
         if let Some(fleet) = &self.cell.settings.fleet {
             queue.meters.share = fleet.share().into();
         }
-        if let Some(limit) = queue.meters.exceeded_by(self.estimate) {
-            let message =
-                format!("a request of about {} tokens can never pass a limit of {limit}", self.estimate.input);
+        if let Some(limit) = queue.meters.exceeded_by(estimate) {
+            let message = format!("a request of about {} tokens can never pass a limit of {limit}", estimate.input);
             return Err(ModelError::refused(Refusal::NeverFits, Kind::RequestTooLarge, message));
         }
-        let cost = queue.meters.cost(self.estimate);
+        let cost = queue.meters.cost(estimate);
         if queue.depth() == 0 && queue.has_room(&cost, now) {
             self.ticket = Some(queue.admit(cost, now));
             return Ok(());
@@ -115,9 +124,10 @@ impl Reservation {
 
     /// Takes in the response's headers, which come before a stream's usage.
     pub(super) fn learn(&mut self, report: &Report) {
-        let (Some(ticket), now) = (&self.ticket, Instant::now()) else { return };
+        let (Some(ticket), now) = (self.ticket, Instant::now()) else { return };
         let mut queue = self.cell.queue.lock();
-        queue.meters.learn(ticket, report, now);
+        let ticket = queue.tickets[ticket];
+        queue.meters.learn(&ticket, report, now);
         queue.advance(None, now);
         drop(queue);
         if let Some(lease) = &mut self.lease {
@@ -127,11 +137,11 @@ impl Reservation {
 
     /// Pauses the target if the failure calls for it, and returns for how long.
     pub(super) fn pause_after(&mut self, error: &ModelError) -> Option<Duration> {
-        let ticket = self.ticket.as_ref().filter(|_| pauses(&self.cell.settings, error))?;
+        let ticket = self.ticket.filter(|_| pauses(&self.cell.settings, error))?;
         let (mut queue, now) = (self.cell.queue.lock(), Instant::now());
-        let (latest, stated) = (queue.meters.serial, error.retry_after());
+        let (ticket, latest, stated) = (queue.tickets[ticket], queue.meters.serial, error.retry_after());
         let guess = if error.kind() == Kind::RateLimited {
-            queue.throttle.adapt(ticket, latest, stated)
+            queue.throttle.adapt(&ticket, latest, stated)
         } else {
             Duration::from_secs(1)
         };
@@ -147,16 +157,16 @@ impl Reservation {
 
     /// Frees the slot. A sent call that reports no usage keeps its reservation.
     pub(super) fn release(&mut self, was_delivered: bool, usage: Option<Usage>, succeeded: bool) {
-        let Some(ticket) = &self.ticket else { return };
+        let Some(ticket) = self.ticket.take() else { return };
         let was_sent = was_delivered && (succeeded || self.call.sent() != self.sent_before);
         let used = usage.map(cost_of).or((!was_sent).then_some([0.0; METERS]));
         let mut queue = self.cell.queue.lock();
-        queue.meters.in_flight -= 1;
+        let ticket = &queue.tickets.remove(ticket);
         if succeeded {
             queue.throttle.succeed(ticket);
         }
         if let Some(usage) = usage {
-            queue.meters.correct(self.estimate, usage);
+            queue.meters.correct(self.estimated_input, usage);
         }
         if used.is_some() || queue.depth() > 0 {
             let now = Instant::now();
@@ -167,7 +177,6 @@ impl Reservation {
         if let Some(mut lease) = self.lease.take() {
             (lease.used, lease.succeeded) = (used.unwrap_or(ticket.cost), succeeded);
         }
-        self.ticket = None;
     }
 }
 

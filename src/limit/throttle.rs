@@ -86,8 +86,14 @@ impl Throttle {
         self.next_release = self.next_release.max(Some(until));
     }
 
+    #[inline]
     pub(super) fn release(&mut self, now: Instant) {
-        let Some(due) = self.next_release else { return };
+        if let Some(due) = self.next_release {
+            self.plan_next_release(due, now);
+        }
+    }
+
+    fn plan_next_release(&mut self, due: Instant, now: Instant) {
         let due = self.pause.take_if(|pause| now >= pause.until).map_or(due, |pause| pause.until.max(due));
         if let Some(pause) = &mut self.pause {
             pause.probe_at = now + PROBE_INTERVAL;

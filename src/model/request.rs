@@ -249,6 +249,7 @@ impl<P> ModelRequest<P> {
     }
 
     /// Takes the call from a request that is leaving the layers.
+    #[inline]
     pub(crate) fn take_call(&mut self) -> Arc<Call> {
         self.call.take().unwrap_or_else(|| self.new_call())
     }
