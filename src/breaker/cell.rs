@@ -10,12 +10,13 @@ use super::{Settings, sharing};
 use crate::model::call::Call;
 use crate::model::ending::{Guard, Outcome};
 use crate::model::error::Refusal;
+use crate::model::padded::Padded;
 use crate::{CircuitState, Event, Kind, ModelError, Target};
 
 pub(super) struct Cell {
     pub target: Target,
     pub settings: Arc<Settings>,
-    pub state: Mutex<State>,
+    pub state: Padded<Mutex<State>>,
 }
 
 #[derive(Default)]

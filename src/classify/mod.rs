@@ -26,6 +26,7 @@ pub use self::rule::Rule;
 pub use self::timeouts::{Delivery, Timeouts};
 pub use self::typed::{Item, Items, Typed, TypedStream};
 use crate::model::bounded::Bounded;
+use crate::model::padded::Padded;
 use crate::{ModelError, ModelRequest, ModelResponse, Usage};
 
 /// How [`ClassifyLayer`] reads a service's responses of type `R`: [`Http`], [`Typed`] or [`TypedStream`].
@@ -46,7 +47,7 @@ pub trait Adapter<R>: Clone {
 
 #[derive(Clone, Default)]
 struct Settings {
-    classifiers: Vec<Arc<dyn Classifier>>,
+    classifiers: Padded<Vec<Arc<dyn Classifier>>>,
     timeouts: Timeouts,
     delivery: Delivery,
 }
@@ -98,7 +99,8 @@ impl<A> ClassifyLayer<A> {
     /// Adds a rule, after those added before it and ahead of the built-in ones.
     #[must_use]
     pub fn classifier(mut self, classifier: impl Classifier) -> Self {
-        Arc::make_mut(&mut self.settings).classifiers.push(Arc::new(classifier));
+        Arc::make_mut(&mut self.settings).classifiers =
+            [&self.settings.classifiers[..], &[Arc::new(classifier)]].concat().into();
         self
     }
 

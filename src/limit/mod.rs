@@ -25,6 +25,7 @@ pub use self::limits::Limits;
 use self::queue::Queue;
 use crate::fleet::Fleet;
 use crate::model::bounded::Bounded;
+use crate::model::padded::Padded;
 use crate::model::state_map::{Recent, StateMap};
 use crate::model::target::{ByTarget, store_key};
 use crate::{Classified, Estimate, HttpRequest, Kind, ModelError, ModelRequest, Target};
@@ -69,7 +70,7 @@ struct Settings {
 
 /// The state of one target, or of a group that shares its limits.
 struct Cell {
-    queue: Mutex<Queue>,
+    queue: Padded<Mutex<Queue>>,
     /// In a group, the first that was called.
     target: Target,
     limits: Limits,
@@ -81,7 +82,7 @@ impl Shared {
     fn cell(&self, target: &Target) -> Arc<Cell> {
         self.cells.get_or(target, || {
             let create = |limits: Limits, store_key| {
-                let queue = Mutex::new(Queue::new(&limits, Instant::now()));
+                let queue = Mutex::new(Queue::new(&limits, Instant::now())).into();
                 Arc::new(Cell { queue, target: target.clone(), limits, store_key, settings: self.settings.clone() })
             };
             match self.settings.limits.get(target) {

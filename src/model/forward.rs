@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use pin_project_lite::pin_project;
 use tower::{BoxError, Service};
 
+use super::padded::Padded;
 use crate::ModelError;
 
 pin_project! {
@@ -74,13 +75,13 @@ impl<S: Service<R, Error: Into<BoxError>>, R> Future for Forward<S, R> {
 /// What a call needs to try again: its layer, and an inner service to clone. Taking this costs one
 /// reference count however deep the stack is, and most calls never use it.
 pub(crate) struct Spare<L, S> {
-    pub layer: L,
+    pub layer: Padded<L>,
     inner: Mutex<S>,
 }
 
 impl<L: Clone, S: Clone> Spare<L, S> {
     pub(crate) fn new(layer: &L, inner: &S) -> Arc<Self> {
-        Arc::new(Self { layer: layer.clone(), inner: Mutex::new(inner.clone()) })
+        Arc::new(Self { layer: layer.clone().into(), inner: Mutex::new(inner.clone()) })
     }
 
     pub(crate) fn inner(&self) -> S {
@@ -90,6 +91,6 @@ impl<L: Clone, S: Clone> Spare<L, S> {
 
 impl<L: fmt::Debug, S> fmt::Debug for Spare<L, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.layer.fmt(f)
+        L::fmt(&self.layer, f)
     }
 }

@@ -9,6 +9,7 @@ pub(crate) mod event;
 pub(crate) mod forward;
 pub(crate) mod kind;
 pub(crate) mod leg;
+pub(crate) mod padded;
 pub(crate) mod report;
 pub(crate) mod request;
 pub(crate) mod response;
