@@ -48,11 +48,11 @@ pub(crate) fn suffix(path: &str) -> &str {
 /// Where the model's name stands in a Gemini, Azure or Bedrock path.
 pub(crate) fn model_in_path(path: &str) -> Option<Range<usize>> {
     let mut start = 0;
-    path.split('/').find_map(|segment| {
+    path.as_bytes().split(|&byte| byte == b'/').find_map(|segment| {
         start += segment.len() + 1;
         let stop = match segment {
-            "models" => ':',
-            "deployments" | "model" => '/',
+            b"models" => ':',
+            b"deployments" | b"model" => '/',
             _ => return None,
         };
         Some(start..start + path.get(start..)?.find(stop)?)
