@@ -96,3 +96,16 @@ pub use self::provider::{ConfigError, Provider};
 pub use self::retry::RetryLayer;
 pub use self::stack::{ModelClient, StackLayer};
 pub use self::wire::dialect::Api;
+
+/// Compiles the code in the README and the docs.
+#[cfg(all(doctest, feature = "async-openai", feature = "redis", feature = "reqwest-middleware"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/agents.md")]
+#[doc = include_str!("../docs/classification.md")]
+#[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/fleet.md")]
+#[doc = include_str!("../docs/rate-limits.md")]
+#[doc = include_str!("../docs/routes.md")]
+#[doc = include_str!("../docs/streams.md")]
+#[doc = include_str!("../docs/telemetry.md")]
+mod manual {}
