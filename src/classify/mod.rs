@@ -1,6 +1,5 @@
 //! Tells what a response or an error really is. See [`ClassifyLayer`].
 
-mod body;
 mod classifier;
 mod exchange;
 mod future;
@@ -17,7 +16,6 @@ use std::task::{Context, Poll};
 
 use tower::{BoxError, Layer, Service};
 
-pub use self::body::Body;
 pub use self::classifier::{Classifier, Reply, Verdict};
 use self::exchange::Exchange;
 use self::future::Classifying;

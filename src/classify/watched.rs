@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use tokio::time::Instant;
@@ -11,6 +12,7 @@ use tower::BoxError;
 
 use super::Delivery;
 use super::exchange::Exchange;
+use crate::model::body::Watch;
 use crate::model::bounded::ScopeWatch;
 use crate::model::ending::Ending;
 use crate::model::response::Extras;
@@ -139,11 +141,6 @@ impl<T> Watched<T> {
         }
     }
 
-    /// Whether the item just taken ends in the provider's own failing event.
-    pub(super) fn gave_failing_event(&self) -> bool {
-        self.held.is_empty() && self.failure.as_ref().is_some_and(|error| error.response().is_some())
-    }
-
     /// Takes one step: an item, the end, or a timeout.
     fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let Some(source) = &mut self.source else { return Poll::Ready(()) };
@@ -220,6 +217,16 @@ impl<T> Watched<T> {
                 self.failure = Some(error);
             }
         }
+    }
+}
+
+impl Watch for Watched<Bytes> {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, ModelError>>> {
+        self.poll_next(cx)
+    }
+
+    fn gave_failing_event(&self) -> bool {
+        self.held.is_empty() && self.failure.as_ref().is_some_and(|error| error.response().is_some())
     }
 }
 

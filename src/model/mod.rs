@@ -1,8 +1,10 @@
 //! The vocabulary that all layers share. It imports none of them.
 
 pub(crate) mod attempt;
+pub(crate) mod body;
 pub(crate) mod bounded;
 pub(crate) mod call;
+pub(crate) mod config_error;
 pub(crate) mod ending;
 pub(crate) mod error;
 pub(crate) mod event;

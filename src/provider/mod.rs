@@ -1,7 +1,6 @@
 //! An HTTP provider, as the place that a route's targets live.
 
 mod address;
-mod error;
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,9 +8,8 @@ use std::sync::Arc;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
 use self::address::Address;
-pub use self::error::ConfigError;
 use crate::wire::presets::{PRESETS, Preset};
-use crate::{Api, Destination, Target};
+use crate::{Api, ConfigError, Destination, Target};
 
 /// Where a provider is, which format it speaks, and its credential.
 ///

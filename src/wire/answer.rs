@@ -50,6 +50,8 @@ struct Node<'a> {
     id: Raw<'a>,
     error: Raw<'a>,
     success: Raw<'a>,
+    error_msg: Raw<'a>,
+    code: Raw<'a>,
     base_resp: Raw<'a>,
     #[serde(alias = "usageMetadata")]
     usage: Raw<'a>,
@@ -226,7 +228,10 @@ impl Sign {
         if !blocked.is_empty() && !self.content {
             self.fault = Some(Fault::Finish(("prompt.blocked", Kind::ContentFiltered), blocked.to_owned()));
         }
+        let is_error_status =
+            |raw: &RawValue| raw.get().trim_matches('"').parse().is_ok_and(|code: u16| (400..600).contains(&code));
         if filled(node.error)
+            || !self.known && (filled(node.error_msg) || node.code.or(node.status).is_some_and(is_error_status))
             || groq.is_some_and(|groq| filled(groq.error))
             || [event, word(node.object)].contains(&"error")
             || node.success.is_some_and(|raw| raw.get() == "false")

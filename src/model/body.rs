@@ -9,7 +9,6 @@ use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
 use sync_wrapper::SyncWrapper;
 
-use super::watched::Watched;
 use crate::ModelError;
 
 /// The body of a classified response: the provider's bytes, unchanged.
@@ -21,12 +20,20 @@ pub struct Body(Source);
 
 enum Source {
     Whole(Option<Bytes>),
-    Watched(SyncWrapper<Box<Watched<Bytes>>>),
+    Watched(SyncWrapper<Box<dyn Watch>>),
     Derived(SyncWrapper<BoxStream<'static, Result<Bytes, ModelError>>>),
 }
 
+/// A provider's stream, as Classify watches it.
+pub(crate) trait Watch: Send {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, ModelError>>>;
+
+    /// Whether the chunk just taken ends in the provider's own failing event.
+    fn gave_failing_event(&self) -> bool;
+}
+
 impl Body {
-    pub(super) fn watched(stream: Watched<Bytes>) -> Self {
+    pub(crate) fn watched(stream: impl Watch + 'static) -> Self {
         Self(Source::Watched(SyncWrapper::new(Box::new(stream))))
     }
 
@@ -35,7 +42,6 @@ impl Body {
         Self(Source::Derived(SyncWrapper::new(stream.boxed())))
     }
 
-    /// Whether the chunk just taken ends in the provider's own failing event.
     pub(crate) fn gave_failing_event(&mut self) -> bool {
         match &mut self.0 {
             Source::Watched(stream) => stream.get_mut().gave_failing_event(),
@@ -61,7 +67,7 @@ impl Stream for Body {
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         match &mut self.get_mut().0 {
             Source::Whole(bytes) => Poll::Ready(bytes.take().map(Ok)),
-            Source::Watched(stream) => stream.get_mut().poll_next(cx),
+            Source::Watched(stream) => stream.get_mut().poll_chunk(cx),
             Source::Derived(stream) => stream.get_mut().poll_next_unpin(cx),
         }
     }
