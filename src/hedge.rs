@@ -109,6 +109,7 @@ impl HedgeLayer {
         let (call, asked, leg, started) =
             (request.call().clone(), request.target().clone(), Leg::default(), Instant::now());
         let run = |inner: S, mut request: ModelRequest<P>, leg: Leg| {
+            request.is_hedge |= leg.is_hedge;
             request.extensions_mut().insert(leg);
             inner.oneshot(request).map_err(ModelError::recover)
         };

@@ -1,7 +1,7 @@
 //! The whole stack in one layer.
 
 use tower::util::BoxCloneSyncService;
-use tower::{BoxError, Layer, Service, ServiceBuilder};
+use tower::{BoxError, Layer, Service};
 
 use crate::breaker::Circuits;
 use crate::budget::Accounts;
@@ -17,8 +17,8 @@ use crate::{
 /// A whole stack over HTTP, with its type erased. Clones share all state, so keep one in your application's.
 pub type ModelClient = BoxCloneSyncService<ModelRequest, ModelResponse, ModelError>;
 
-/// All the layers in the right order, for HTTP: Observe, Hedge, Fallback, Compact, Translate, Retry,
-/// CircuitBreaker, Budget, RateLimit and Classify.
+/// All the layers in the right order, for HTTP: Observe, Hedge, Fallback, Compact, Retry, Translate,
+/// CircuitBreaker, RateLimit, Budget and Classify.
 ///
 /// Hedge, Compact and Budget are there only if you give them, and Translate with its feature. The default
 /// has no routes, so each request goes to the URL that it names.
@@ -175,12 +175,11 @@ where
     type Service = ModelClient;
 
     fn layer(&self, transport: S) -> ModelClient {
-        let budget = self.budget.clone().map(|budget| budget.gated_by_limiter(self.limit.is_in_fleet()));
-        let limited = ServiceBuilder::new().layer(&self.limit).layer(&self.classify).service(transport);
+        let classified = self.classify.layer(transport);
         // Optional layers are boxed in only where they are present, so that others pay nothing for them.
-        let retried = match budget {
-            Some(budget) => self.retried(budget.layer(limited)),
-            None => self.retried(limited),
+        let retried = match &self.budget {
+            Some(budget) => self.retried(self.limit.over_budget(budget.layer(classified))),
+            None => self.retried(self.limit.layer(classified)),
         };
         let compacted = self.compact.iter().fold(retried, |inner, compact| ModelClient::new(compact.layer(inner)));
         let routed = self.fallback.layer(compacted);
@@ -200,9 +199,9 @@ impl StackLayer {
             + Sync
             + 'static,
     {
-        let retried = self.retry.layer(self.breaker.layer(inner));
+        let guarded = self.breaker.layer(inner);
         #[cfg(feature = "translate")]
-        let retried = crate::translate::TranslateLayer.layer(retried);
-        ModelClient::new(retried)
+        let guarded = crate::translate::TranslateLayer.layer(guarded);
+        ModelClient::new(self.retry.layer(guarded))
     }
 }

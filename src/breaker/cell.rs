@@ -7,11 +7,11 @@ use tokio::time::Instant;
 
 use super::circuit::{Circuit, Effect, Ticket};
 use super::{Settings, sharing};
-use crate::model::call::Call;
+use crate::model::call::{Call, Mark};
 use crate::model::ending::{Guard, Outcome};
 use crate::model::error::Refusal;
 use crate::model::padded::Padded;
-use crate::{CircuitState, Event, Kind, ModelError, Target};
+use crate::{CircuitState, Event, Kind, ModelError, ModelRequest, Target};
 
 pub(super) struct Cell {
     pub target: Target,
@@ -32,20 +32,20 @@ pub struct Permit {
     cell: Arc<Cell>,
     call: Arc<Call>,
     ticket: Option<Ticket>,
-    sent_before: u32,
+    mark: Mark,
 }
 
 impl Permit {
     #[inline]
-    pub(super) fn acquire(cell: Arc<Cell>, call: Arc<Call>) -> Result<Self, ModelError> {
-        let mut permit = Self { cell, sent_before: call.sent(), call, ticket: None };
+    pub(super) fn acquire<P>(cell: Arc<Cell>, request: &mut ModelRequest<P>) -> Result<Self, ModelError> {
+        let mut permit = Self { cell, mark: request.mark(), call: request.call().clone(), ticket: None };
         permit.ask().map(|()| permit)
     }
 
     /// Asks again if the circuit has changed while the call waited below, unsent.
     #[inline]
     pub(super) fn renew(&mut self) -> Result<(), ModelError> {
-        if self.call.sent() == self.sent_before { self.ask() } else { Ok(()) }
+        if self.call.has_sent_since(self.mark) { Ok(()) } else { self.ask() }
     }
 
     fn ask(&mut self) -> Result<(), ModelError> {

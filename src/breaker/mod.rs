@@ -199,7 +199,7 @@ where
         sharing::watch(&self.layer.0);
         let target = request.target();
         let cell = self.recent.get_or(|cell| cell.target == *target, || self.layer.0.cell(target));
-        let future = match Permit::acquire(cell, request.call().clone()) {
+        let future = match Permit::acquire(cell, &mut request) {
             Ok(permit) => Breaking { future: Forward::now(&mut self.inner, request), permit: Some(permit) },
             Err(error) => Breaking { future: Forward::failed(error), permit: None },
         };

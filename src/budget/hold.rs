@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::ledger::MAX_ACCOUNTS;
 use super::rule::{Payer, Price, amount};
 use super::{Budget, Shared};
-use crate::fleet::{Charge, Gate};
-use crate::model::call::Call;
+use crate::fleet::Charge;
+use crate::model::call::{Call, Mark};
 use crate::model::ending::{Guard, Outcome};
 use crate::model::error::Refusal;
 use crate::model::scope::RunId;
@@ -29,7 +28,7 @@ struct Line {
 pub(super) struct Hold {
     shared: Arc<Shared>,
     call: Arc<Call>,
-    sent_before: u32,
+    mark: Mark,
     at: Instant,
     local: Vec<Line>,
     remote: Vec<Line>,
@@ -85,31 +84,21 @@ impl Hold {
         local.iter().for_each(|line| ledger.charge(&line.charge, line.run.as_ref(), None, line.charge.amount, now));
         drop(ledger);
         let id = shared.fleet.as_ref().map(|fleet| fleet.new_id()).unwrap_or_default();
-        Ok(Self { shared, sent_before: call.sent(), call, at: now, local, remote, id })
+        Ok(Self { shared, mark: request.mark(), call, at: now, local, remote, id })
     }
 
-    /// The fleet's decision on the accounts that it keeps, if it keeps any.
-    pub(super) fn gate(&self) -> Option<Gate> {
-        let fleet = self.shared.fleet.clone().filter(|_| !self.remote.is_empty())?;
-        let (budgets, charges): (Vec<_>, Vec<_>) =
-            self.remote.iter().map(|line| (line.budget, line.charge.clone())).unzip();
-        let (shared, id) = (self.shared.clone(), self.id.clone());
-        let decision = async move {
-            let mut budgets = budgets.iter().map(|&index| &shared.budgets[index]).zip(&charges);
-            let refusal = match fleet.ask(fleet.store().hold(&id, &charges)).await {
-                Some(full) => {
-                    full.and_then(|index| budgets.nth(index)).map(|(budget, charge)| exceeded(budget, charge))
-                }
-                None => budgets.find(|(budget, _)| !budget.survives_outage).map(|(budget, _)| {
-                    unavailable(format!(
-                        "the budget `{}` cannot be checked while the fleet's store is away",
-                        budget.name
-                    ))
-                }),
-            };
-            refusal.map_or(Ok(()), Err)
+    /// Holds the same in the accounts that a fleet keeps.
+    pub(super) async fn take_remote(&self) -> Result<(), ModelError> {
+        let Some(fleet) = self.shared.fleet.as_ref().filter(|_| !self.remote.is_empty()) else { return Ok(()) };
+        let charges: Vec<_> = self.remote.iter().map(|line| line.charge.clone()).collect();
+        let mut budgets = self.remote.iter().map(|line| (&self.shared.budgets[line.budget], &line.charge));
+        let refusal = match fleet.ask(fleet.store().hold(&self.id, &charges)).await {
+            Some(full) => full.and_then(|index| budgets.nth(index)).map(|(budget, charge)| exceeded(budget, charge)),
+            None => budgets.find(|(budget, _)| !budget.survives_outage).map(|(budget, _)| {
+                unavailable(format!("the budget `{}` cannot be checked while the fleet's store is away", budget.name))
+            }),
         };
-        Some(Gate(decision.boxed().shared()))
+        refusal.map_or(Ok(()), Err)
     }
 
     /// With no usage, what was held stays spent.
@@ -129,16 +118,16 @@ impl Hold {
     }
 
     fn nothing_if_unsent(&self) -> Option<Usage> {
-        (self.call.sent() == self.sent_before).then(Usage::default)
+        (!self.call.has_sent_since(self.mark)).then(Usage::default)
     }
 }
 
 impl Guard for Hold {
     fn settle(&mut self, outcome: Outcome<'_>) {
         let usage = outcome.unwrap_or_else(|error| {
-            // Providers do not bill what they reject. A timeout or a broken stream may have been billed in full.
-            let was_rejected = error.0.undelivered || error.status().is_some_and(|status| !status.is_success());
-            error.0.usage.or(was_rejected.then(Usage::default)).or(self.nothing_if_unsent())
+            // A timeout or a broken stream may have been billed in full.
+            let was_free = error.0.undelivered || error.0.rejected;
+            error.0.usage.or(was_free.then(Usage::default)).or(self.nothing_if_unsent())
         });
         self.release(usage);
     }

@@ -8,8 +8,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures_util::TryFutureExt;
-use futures_util::future::try_join;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tower::{BoxError, Layer, Service, ServiceExt};
@@ -18,7 +16,7 @@ use self::hold::Hold;
 use self::ledger::Ledger;
 use self::rule::Payer;
 pub use self::rule::{Budget, Price};
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Gate};
 use crate::model::bounded::{Bounded, Boxed};
 use crate::model::ending::Guard;
 use crate::model::target::ByTarget;
@@ -27,7 +25,8 @@ use crate::{Classified, ModelError, ModelRequest, Scope, Target};
 /// Refuses calls that could take a [`Budget`] past its cap, with the kind `budget_exceeded`.
 ///
 /// Each attempt holds the most that it may cost and then settles from its usage, so concurrent calls
-/// cannot overshoot together. Put it below Retry, so that every attempt is counted. Clones, and all
+/// cannot overshoot together. Put it below Retry, so that every attempt is counted, and below the
+/// limiter, so that calls in its queue hold nothing. Clones, and all
 /// services made from them, share the accounts.
 ///
 /// ```
@@ -46,8 +45,6 @@ struct Shared {
     prices: ByTarget<Price>,
     max_output: u32,
     fleet: Option<Fleet>,
-    /// The layer directly below is a limiter of the same fleet, and will await our decision.
-    limiter_gates: bool,
     ledger: Arc<Mutex<Ledger>>,
 }
 
@@ -66,7 +63,6 @@ impl BudgetLayer {
             prices: ByTarget::default(),
             max_output: 4_096,
             fleet: None,
-            limiter_gates: false,
             ledger: Arc::default(),
         }))
     }
@@ -89,11 +85,6 @@ impl BudgetLayer {
     #[must_use]
     pub fn fleet(mut self, fleet: &Fleet) -> Self {
         Arc::make_mut(&mut self.0).fleet = Some(fleet.clone());
-        self
-    }
-
-    pub(crate) fn gated_by_limiter(mut self, gates: bool) -> Self {
-        Arc::make_mut(&mut self.0).limiter_gates = gates;
         self
     }
 
@@ -182,16 +173,14 @@ where
         let spend = async move {
             let (call, target) = (request.call().clone(), request.target().clone());
             let mut hold = Hold::take(layer.0.clone(), &mut request).map_err(|error| call.fail(error, &target))?;
-            let send = |request| inner.oneshot(request).map_err(ModelError::recover);
-            let result = match hold.gate() {
-                None => send(request).await,
-                Some(gate) if layer.0.limiter_gates => {
-                    request.extensions_mut().insert(gate.clone());
-                    try_join(gate.0, send(request)).await.map(|((), response)| response)
+            let result = async {
+                hold.take_remote().await?;
+                if let Some(gate) = request.extensions_mut().remove::<Gate>() {
+                    gate.opened().await;
                 }
-                Some(gate) => gate.0.and_then(|()| send(request)).await,
+                inner.oneshot(request).await.map_err(ModelError::recover)
             };
-            match result {
+            match result.await {
                 Ok(mut response) => {
                     response.meta().hold(&mut Some(hold));
                     Ok(response)

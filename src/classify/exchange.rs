@@ -16,7 +16,9 @@ use crate::wire::dialect::Mismatch;
 use crate::wire::redact::Secrets;
 use crate::wire::request::Scan;
 use crate::wire::{endpoint, rate_headers};
-use crate::{Event, Facts, HttpRequest, Kind, ModelError, ModelRequest, ModelResponse, Reply, Target, Usage, Verdict};
+use crate::{
+    Api, Event, Facts, HttpRequest, Kind, ModelError, ModelRequest, ModelResponse, Reply, Target, Usage, Verdict,
+};
 
 pub struct Exchange {
     pub(super) call: Arc<Call>,
@@ -32,6 +34,7 @@ pub struct Exchange {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Asked {
     pub generates: bool,
+    pub is_chat: bool,
     pub stream: bool,
     pub has_stop: bool,
 }
@@ -43,8 +46,9 @@ impl Asked {
         // Without `alt=sse` Gemini streams one JSON array, which we do not read.
         let is_array = streams && !query.is_some_and(|query| query.contains("alt=sse"));
         let generates = endpoint::generates(path) && !is_array && http.method() == http::Method::POST;
+        let is_chat = [Api::OpenAi, Api::Anthropic].iter().any(|api| path.ends_with(api.chat_path()));
         let scan = Scan::of(http);
-        Self { generates, stream: streams || scan.stream, has_stop: scan.has_stop }
+        Self { generates, is_chat, stream: streams || scan.stream, has_stop: scan.has_stop }
     }
 }
 
@@ -57,7 +61,9 @@ impl Exchange {
         let (call, target) = (request.take_call(), request.target().clone());
         let sent_at = call.now();
         let untranslated = request.http_mut().and_then(|http| http.extensions().get::<Mismatch>()).map(Mismatch::error);
-        let number = untranslated.map_or_else(|| call.send(sent_at), Err).map_err(|error| call.fail(error, &target))?;
+        let number = untranslated
+            .map_or_else(|| call.send(request.is_hedge, sent_at), Err)
+            .map_err(|error| call.fail(error, &target))?;
         let mut exchange = Self { call, target, settings, span: None, sent_at, asked: Asked::default(), secrets: None };
         if let Some(http) = request.http_mut() {
             (exchange.asked, exchange.secrets) = (Asked::of(http), Some(Box::new(Secrets::of(http))));
@@ -122,11 +128,11 @@ impl Exchange {
         Some(verdict)
     }
 
-    /// Runs the chain over a reply. `found` is a failure that the answer's shape showed, with its message.
-    pub(super) fn judge(&self, reply: &Reply<'_>, found: Option<(Verdict, String)>) -> Result<(), ModelError> {
+    /// Runs the chain over a reply. `found` is a failure that the adapter saw, and any message of its own.
+    pub(super) fn judge(&self, reply: &Reply<'_>, found: Option<(Verdict, Option<String>)>) -> Result<(), ModelError> {
         let (verdict, message) = match (self.consult(reply), found) {
             (Some(verdict), _) => (verdict, None),
-            (None, Some((verdict, message))) => (verdict, Some(message)),
+            (None, Some(found)) => found,
             (None, None) => match Verdict::builtin(reply) {
                 Some(verdict) => (verdict, None),
                 None => return Ok(()),
@@ -148,6 +154,7 @@ impl Exchange {
         });
         let mut error = ModelError::new(verdict.kind.unwrap_or(Kind::Unknown), message);
         error.0.undelivered = verdict.rule == transport::UNREACHABLE;
+        error.0.rejected = reply.is_error() && reply.status().is_some();
         error.0.rule = Some(verdict.rule);
         error.0.facts = verdict.facts;
         error.0.facts.request_id = error.0.facts.request_id.take().map(|id| secrets.message(&id));

@@ -112,7 +112,11 @@ async fn read_error(head: Parts, mut chunks: Chunks, exchange: Exchange) -> Answ
     let mut body = join(parts);
     body.truncate(MAX_ERROR_BYTES);
     let reply = Reply::http(&exchange.target, head.status, &head.headers, &body);
-    exchange.judge(&reply, None).map_err(|error| exchange.fail(error))?;
+    // Elsewhere a bare 404 is about a file or an endpoint, and must not set the model aside.
+    let is_other_404 = head.status == StatusCode::NOT_FOUND && !exchange.asked.is_chat;
+    let missing = is_other_404.then(|| Verdict::builtin(&reply)).flatten().filter(|verdict| verdict.rule == "status");
+    let found = missing.map(|verdict| (Verdict { kind: Some(Kind::InvalidRequest), ..verdict }, None));
+    exchange.judge(&reply, found).map_err(|error| exchange.fail(error))?;
     Ok(exchange.deliver(http::Response::from_parts(head, Body::from(body)), None))
 }
 
@@ -128,7 +132,7 @@ async fn read_whole(head: Parts, mut chunks: Chunks, exchange: Exchange) -> Answ
     let read = Sign::read(&body, exchange.asked.generates);
     let is_cut = read.as_ref().is_err_and(serde_json::Error::is_eof);
     let sign = read.unwrap_or_default();
-    let failure = |kind, rule, message: &str| Some((Verdict::new(kind, rule), message.to_owned()));
+    let failure = |kind, rule, message: &str| Some((Verdict::new(kind, rule), Some(message.to_owned())));
     let found = match body.trim_ascii() {
         _ if !exchange.asked.generates || head.status != StatusCode::OK => None,
         _ if sign.fault.is_some() => finish_failure(&sign),
@@ -149,9 +153,9 @@ async fn read_whole(head: Parts, mut chunks: Chunks, exchange: Exchange) -> Answ
     Ok(exchange.deliver(http::Response::from_parts(head, Body::from(body)), usage))
 }
 
-fn finish_failure(sign: &Sign) -> Option<(Verdict, String)> {
+fn finish_failure(sign: &Sign) -> Option<(Verdict, Option<String>)> {
     let Some(Fault::Finish((rule, kind), reason)) = &sign.fault else { return None };
-    Some((Verdict::new(*kind, *rule), format!("the answer ended with the reason `{reason}`")))
+    Some((Verdict::new(*kind, *rule), Some(format!("the answer ended with the reason `{reason}`"))))
 }
 
 /// A body that we cannot read, such as audio.

@@ -41,7 +41,7 @@ pub(super) struct Progress {
 impl Progress {
     pub(super) fn add(&mut self, sign: &Sign) {
         // Events of a foreign format may be content, so they are not held back.
-        self.content |= sign.content || !(sign.known || self.known);
+        self.content |= sign.content || !(sign.known || sign.is_ping || self.known);
         self.known |= sign.known;
         self.last |= sign.last;
         self.open |= sign.open;
@@ -212,6 +212,7 @@ impl<T> Watched<T> {
                 self.source = None;
                 // Counts from before the finish are only the start of what was used.
                 error.0.usage = usage.filter(|_| self.progress.finished != 0);
+                error.0.rejected &= !self.progress.content;
                 let error = exchange.fail(error);
                 self.ending.finish(Err(&error));
                 self.failure = Some(error);

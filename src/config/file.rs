@@ -163,7 +163,6 @@ pub(super) struct Compaction {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[cfg_attr(not(feature = "redis"), expect(dead_code))]
 pub(super) struct Redis {
     pub url: Option<Name>,
     pub url_env: Option<Name>,

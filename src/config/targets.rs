@@ -1,6 +1,6 @@
 //! The sections that name targets: providers, routes, pools, limits, budgets and prices.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexSet;
 
@@ -31,10 +31,17 @@ fn provider(name: &Name, entry: &file::Provider, source: Source<'_>) -> Result<P
         .as_ref()
         .map(|url| Provider::new("", url.get_ref()).map_err(at(url, ".base_url")))
         .transpose()?;
+    let base_url = entry.base_url.as_ref().map(|url| &**url.get_ref());
     let mut provider = match (&entry.preset, url) {
-        (Some(preset), _) => Provider::preset(preset.get_ref(), entry.base_url.as_ref().map(|url| &**url.get_ref()))
-            .map_err(at(preset, ".preset"))?,
-        (None, Some(plain)) => plain,
+        (Some(preset), _) => Provider::preset(preset.get_ref(), base_url).map_err(at(preset, ".preset"))?,
+        (None, Some(plain)) => {
+            match (Provider::preset(name.get_ref(), None), Provider::preset(name.get_ref(), base_url)) {
+                // The URL may be another host's, so a preset that has its own lends only its format and not its key.
+                (Ok(preset), _) => plain.api(preset.api),
+                (Err(_), Ok(needs_url)) if entry.api.is_none() => needs_url,
+                _ => plain,
+            }
+        }
         (None, None) => Provider::preset(name.get_ref(), None).map_err(|cause| {
             at(name, "")(ConfigError::new(format!("it has no `base_url` or `preset`, and {cause}")))
         })?,
@@ -136,7 +143,29 @@ impl<'a> Targets<'a> {
         members.iter().map(|(member, weight)| Ok(self.destination(member, &key)?.weight(*weight))).collect()
     }
 
+    /// A target has one queue, so a second entry for it would silently replace the first.
+    fn check_overlaps(&self) -> Result<(), ConfigError> {
+        let mut entries = HashMap::<Target, Vec<(&Name, bool)>>::new();
+        for (name, entry) in &self.file.limits {
+            for member in entry.targets.as_deref().unwrap_or(std::slice::from_ref(name)) {
+                let target = self.target(member, &format!("limits.\"{name}\""))?;
+                entries.entry(target).or_default().push((name, entry.targets.is_some()));
+            }
+        }
+        self.routed.iter().try_for_each(|target| {
+            let any_model = self.providers[target.provider()].target("*");
+            let mut own = [target, &any_model].into_iter().filter_map(|it| entries.get(it)).flatten();
+            let Some((first, is_shared)) = own.next() else { return Ok(()) };
+            own.find(|(other, shares)| other != first && (*is_shared || *shares)).map_or(Ok(()), |(other, _)| {
+                let (provider, model) = (target.provider(), target.model());
+                let cause = format!("`{provider}/{model}` is also under [limits.\"{first}\"], and can have only one");
+                Err(self.source.error(other.span(), format!("limits.\"{other}\""), cause))
+            })
+        })
+    }
+
     pub(super) fn limiter(&self) -> Result<RateLimitLayer, ConfigError> {
+        self.check_overlaps()?;
         self.file.limits.iter().try_fold(RateLimitLayer::default(), |limiter, (name, entry)| {
             let key = format!("limits.\"{name}\"");
             let tokens = [entry.tokens_per_minute, entry.input_tokens_per_minute, entry.output_tokens_per_minute];

@@ -10,16 +10,15 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, Shared};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tower::BoxError;
 
 #[cfg(feature = "redis")]
 pub use self::redis::RedisStore;
 pub use self::store::{Admission, Amounts, Charge, Claim, LEASE, Meter, Notice, Settlement, Store};
-use crate::ModelError;
 
 /// Leaves a margin under the 100 ms that a decision may take.
 const DECISION_TIME: Duration = Duration::from_millis(85);
@@ -52,9 +51,20 @@ struct Inner {
     pending: Arc<Semaphore>,
 }
 
-/// A budget's decision in flight. The limiter below awaits it beside its own, so both cost one round trip.
-#[derive(Clone)]
-pub(crate) struct Gate(pub Shared<BoxFuture<'static, Result<(), ModelError>>>);
+/// Opens when a limiter's claim is granted. The budget below asks the store meanwhile, and then waits for
+/// this, so that both decisions cost one round trip.
+#[derive(Clone, Default)]
+pub(crate) struct Gate(CancellationToken);
+
+impl Gate {
+    pub(crate) fn open(&self) {
+        self.0.cancel();
+    }
+
+    pub(crate) async fn opened(self) {
+        self.0.cancelled().await;
+    }
+}
 
 impl Fleet {
     /// A fleet on any store.

@@ -7,9 +7,9 @@ use pin_project_lite::pin_project;
 use tokio::time::Instant;
 use tower::{BoxError, Service};
 
-use super::Cell;
 use super::reservation::{Reservation, give_up};
 use super::sharing::Lease;
+use super::{Cell, RateLimit};
 use crate::fleet::Gate;
 use crate::model::forward::Forward;
 use crate::{Classified, ModelError, ModelRequest};
@@ -36,18 +36,18 @@ struct Remote {
 
 impl<S: Service<ModelRequest<P>, Error: Into<BoxError>> + Clone, P: 'static> Limiting<S, P> {
     #[inline(always)]
-    pub(super) fn start(inner: &mut S, cell: Arc<Cell>, mut request: ModelRequest<P>) -> Self {
+    pub(super) fn start(service: &mut RateLimit<S>, cell: Arc<Cell>, mut request: ModelRequest<P>) -> Self {
         let mut reservation = Reservation::new(cell, &mut request);
         if let Err(error) = reservation.ask(&mut request) {
             return Self { future: Forward::failed(request.fail(error)), reservation: None, remote: None };
         }
         let remote = reservation.cell.settings.fleet.is_some().then(|| {
-            let gate = request.extensions_mut().remove();
+            let gate = service.is_over_budget.then(|| request.extensions_mut().get_or_insert_default::<Gate>().clone());
             Box::new(Remote { give_up: give_up(&mut request, Instant::now()), gate, consent: None })
         });
         let future = match reservation.ticket.is_some() && remote.is_none() {
-            true => Forward::now(inner, request),
-            false => Forward::later(inner.clone(), request),
+            true => Forward::now(&mut service.inner, request),
+            false => Forward::later(service.inner.clone(), request),
         };
         Self { future, reservation: Some(reservation), remote }
     }
@@ -60,17 +60,10 @@ impl Remote {
         };
         let consent = self.consent.get_or_insert_with(|| {
             let cost = reservation.cell.queue.lock().tickets[ticket].cost;
-            let lease = Lease::acquire(reservation.cell.clone(), fleet.clone(), cost, self.give_up);
-            let gate = self.gate.take();
-            Box::pin(async move {
-                let lease = lease.await?;
-                if let Some(gate) = gate {
-                    gate.0.await?;
-                }
-                Ok(lease)
-            })
+            Box::pin(Lease::acquire(reservation.cell.clone(), fleet.clone(), cost, self.give_up))
         });
         reservation.lease = Some(ready!(consent.as_mut().poll(cx))?);
+        self.gate.iter().for_each(Gate::open);
         Poll::Ready(Ok(()))
     }
 }
@@ -87,9 +80,12 @@ where
         if let Some(reservation) = this.reservation.as_mut().filter(|it| it.ticket.is_none() || this.remote.is_some()) {
             ready!(reservation.poll_admitted(cx)).map_err(|error| reservation.fail(error))?;
             if let Some(remote) = this.remote {
-                ready!(remote.poll(reservation, cx)).map_err(|error| reservation.fail(error))?;
+                match remote.poll(reservation, cx).map_err(|error| reservation.fail(error))? {
+                    Poll::Ready(()) => *this.remote = None,
+                    Poll::Pending if remote.gate.is_some() => {}
+                    Poll::Pending => return Poll::Pending,
+                }
             }
-            *this.remote = None;
         }
         let result = ready!(this.future.poll(cx));
         let Some(reservation) = this.reservation else { return Poll::Ready(result) };

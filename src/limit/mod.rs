@@ -73,6 +73,7 @@ struct Cell {
     queue: Padded<Mutex<Queue>>,
     /// In a group, the first that was called.
     target: Target,
+    is_group: bool,
     limits: Limits,
     store_key: String,
     settings: Arc<Settings>,
@@ -81,18 +82,25 @@ struct Cell {
 impl Shared {
     fn cell(&self, target: &Target) -> Arc<Cell> {
         self.cells.get_or(target, || {
-            let create = |limits: Limits, store_key| {
+            let create = |limits: Limits, store_key, is_group| {
                 let queue = Mutex::new(Queue::new(&limits, Instant::now())).into();
-                Arc::new(Cell { queue, target: target.clone(), limits, store_key, settings: self.settings.clone() })
+                Arc::new(Cell {
+                    queue,
+                    target: target.clone(),
+                    is_group,
+                    limits,
+                    store_key,
+                    settings: self.settings.clone(),
+                })
             };
             match self.settings.limits.get(target) {
                 Some((limits, Some(group))) => self
                     .groups
                     .lock()
                     .entry(group.clone())
-                    .or_insert_with(|| create(*limits, store_key(&[group])))
+                    .or_insert_with(|| create(*limits, store_key(&[group]), true))
                     .clone(),
-                own => create(own.map_or(self.settings.otherwise, |(limits, _)| *limits), target.store_key()),
+                own => create(own.map_or(self.settings.otherwise, |(limits, _)| *limits), target.store_key(), false),
             }
         })
     }
@@ -118,7 +126,8 @@ impl RateLimitLayer {
         self.with(|settings| settings.limits.insert(target, (limits, None)))
     }
 
-    /// Has several targets draw on one limit, with one queue. `name` identifies it across a fleet.
+    /// Has several targets draw on one limit, with one queue, in place of any of their own. `name`
+    /// identifies it across a fleet. For both, stack two limiters.
     #[must_use]
     pub fn shared_limit(self, name: &str, targets: impl IntoIterator<Item = Target>, limits: Limits) -> Self {
         let group = (limits, Some(name.to_owned()));
@@ -145,8 +154,9 @@ impl RateLimitLayer {
         self.with(|settings| settings.fleet = Some(fleet.clone()))
     }
 
-    pub(crate) fn is_in_fleet(&self) -> bool {
-        self.0.settings.fleet.is_some()
+    /// The service over a [`BudgetLayer`](crate::BudgetLayer)'s, which waits at a [`Gate`](crate::fleet::Gate).
+    pub(crate) fn over_budget<S>(&self, budgeted: S) -> RateLimit<S> {
+        RateLimit { is_over_budget: true, ..self.layer(budgeted) }
     }
 
     /// A view of the balances and queues.
@@ -206,7 +216,7 @@ impl<S> Layer<S> for RateLimitLayer {
     type Service = RateLimit<S>;
 
     fn layer(&self, inner: S) -> RateLimit<S> {
-        RateLimit { inner, layer: self.clone(), recent: Recent::default() }
+        RateLimit { inner, layer: self.clone(), recent: Recent::default(), is_over_budget: false }
     }
 }
 
@@ -216,6 +226,7 @@ pub struct RateLimit<S> {
     inner: S,
     layer: RateLimitLayer,
     recent: Recent<Cell>,
+    is_over_budget: bool,
 }
 
 impl<S, P: 'static> Service<ModelRequest<P>> for RateLimit<S>
@@ -239,6 +250,6 @@ where
             request.estimate = request.http_mut().and_then(|http| count(&target, http));
         }
         let cell = self.recent.get_or(|cell| cell.target == *request.target(), || shared.cell(request.target()));
-        Bounded::new(root, Limiting::start(&mut self.inner, cell, request))
+        Bounded::new(root, Limiting::start(self, cell, request))
     }
 }

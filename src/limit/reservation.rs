@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::Cell;
 use super::meters::cost_of;
 use super::queue::{Place, Progress};
 use super::sharing::Lease;
-use super::{Cell, Settings};
-use crate::model::call::Call;
+use crate::model::call::{Call, Mark};
 use crate::model::ending::{Guard, Outcome};
 use crate::model::error::Refusal;
 use crate::model::report::{METERS, Report};
@@ -28,7 +28,7 @@ pub struct Reservation {
     call: Arc<Call>,
     estimated_input: u32,
     pub(super) ticket: Option<usize>,
-    sent_before: u32,
+    mark: Mark,
     waiting: Option<Box<Waiting>>,
     pub(super) lease: Option<Box<Lease>>,
 }
@@ -49,16 +49,7 @@ impl Reservation {
     #[inline(always)]
     pub(super) fn new<P>(cell: Arc<Cell>, request: &mut ModelRequest<P>) -> Self {
         let (call, member) = (request.call().clone(), Some(request.target()).filter(|it| **it != cell.target).cloned());
-        Self {
-            cell,
-            member,
-            sent_before: call.sent(),
-            call,
-            estimated_input: 0,
-            ticket: None,
-            waiting: None,
-            lease: None,
-        }
+        Self { cell, member, mark: request.mark(), call, estimated_input: 0, ticket: None, waiting: None, lease: None }
     }
 
     fn target(&self) -> &Target {
@@ -84,7 +75,7 @@ impl Reservation {
         }
         let priority = request.options().map_or(Priority::Normal, |options| options.priority);
         let arrival = self.call.started() + PRIORITY_STEP * priority as u32;
-        let mut place = Place { arrival, is_first_try: self.sent_before == 0, id: 0 };
+        let mut place = Place { arrival, is_first_try: self.mark.is_first_try(), id: 0 };
         let expected = queue.join(&mut place, cost, give_up(request, now), now)?;
         let depth = queue.depth();
         drop(queue);
@@ -137,7 +128,7 @@ impl Reservation {
 
     /// Pauses the target if the failure calls for it, and returns for how long.
     pub(super) fn pause_after(&mut self, error: &ModelError) -> Option<Duration> {
-        let ticket = self.ticket.filter(|_| pauses(&self.cell.settings, error))?;
+        let ticket = self.ticket.filter(|_| pauses(&self.cell, error))?;
         let (mut queue, now) = (self.cell.queue.lock(), Instant::now());
         let (ticket, latest, stated) = (queue.tickets[ticket], queue.meters.serial, error.retry_after());
         let guess = if error.kind() == Kind::RateLimited {
@@ -158,7 +149,7 @@ impl Reservation {
     /// Frees the slot. A sent call that reports no usage keeps its reservation.
     pub(super) fn release(&mut self, was_delivered: bool, usage: Option<Usage>, succeeded: bool) {
         let Some(ticket) = self.ticket.take() else { return };
-        let was_sent = was_delivered && (succeeded || self.call.sent() != self.sent_before);
+        let was_sent = was_delivered && (succeeded || self.call.has_sent_since(self.mark));
         let used = usage.map(cost_of).or((!was_sent).then_some([0.0; METERS]));
         let mut queue = self.cell.queue.lock();
         let ticket = &queue.tickets.remove(ticket);
@@ -180,10 +171,11 @@ impl Reservation {
     }
 }
 
-fn pauses(settings: &Settings, error: &ModelError) -> bool {
-    let by_default =
-        error.kind() == Kind::RateLimited || error.kind() == Kind::Overloaded && error.retry_after().is_some();
-    !error.is_refusal() && !error.ends_call() && settings.pauses.get(&error.kind()).copied().unwrap_or(by_default)
+fn pauses(cell: &Cell, error: &ModelError) -> bool {
+    // One member's overload says nothing of the others in its group.
+    let is_overload = error.kind() == Kind::Overloaded && error.retry_after().is_some() && !cell.is_group;
+    let by_default = error.kind() == Kind::RateLimited || is_overload;
+    !error.is_refusal() && !error.ends_call() && cell.settings.pauses.get(&error.kind()).copied().unwrap_or(by_default)
 }
 
 impl Guard for Reservation {

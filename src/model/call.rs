@@ -31,10 +31,25 @@ pub(crate) struct Call {
     policy_deadline_ms: AtomicU64,
     policy_attempts: AtomicU32,
     sent: AtomicU32,
+    /// The part of `sent` that each leg of a hedged call sent.
+    sent_by_leg: [AtomicU32; 2],
     attempts: Mutex<Vec<Attempt>>,
     served_by: OnceLock<Target>,
     /// Stands in for the run of a call that has no scope.
     own_run: OnceLock<Scope>,
+}
+
+/// A moment in one leg of a call, for telling later whether its attempt was sent.
+#[derive(Clone, Copy)]
+pub(crate) struct Mark {
+    is_hedge: bool,
+    sent: u16,
+}
+
+impl Mark {
+    pub(crate) fn is_first_try(self) -> bool {
+        self.sent == 0
+    }
 }
 
 impl Call {
@@ -60,6 +75,7 @@ impl Call {
             policy_deadline_ms: AtomicU64::new(u64::MAX),
             policy_attempts: AtomicU32::new(u32::MAX),
             sent: AtomicU32::new(0),
+            sent_by_leg: Default::default(),
             attempts: Mutex::default(),
             served_by: OnceLock::new(),
             own_run: OnceLock::new(),
@@ -112,17 +128,22 @@ impl Call {
     }
 
     #[inline]
-    pub(crate) fn sent(&self) -> u32 {
-        self.sent.load(Relaxed)
+    pub(crate) fn mark(&self, is_hedge: bool) -> Mark {
+        Mark { is_hedge, sent: self.sent_by_leg[usize::from(is_hedge)].load(Relaxed) as u16 }
+    }
+
+    #[inline]
+    pub(crate) fn has_sent_since(&self, mark: Mark) -> bool {
+        self.mark(mark.is_hedge).sent != mark.sent
     }
 
     pub(crate) fn attempts_left(&self) -> u32 {
-        self.max_attempts().saturating_sub(self.sent())
+        self.max_attempts().saturating_sub(self.sent.load(Relaxed))
     }
 
     /// Counts a request that is about to leave, unless the call's bounds forbid it. Returns its number.
     #[inline]
-    pub(crate) fn send(&self, now: Instant) -> Result<u32, ModelError> {
+    pub(crate) fn send(&self, is_hedge: bool, now: Instant) -> Result<u32, ModelError> {
         if let Some(scope) = self.scope.as_ref().filter(|scope| scope.is_ended()) {
             return Err(scope.error());
         }
@@ -131,7 +152,10 @@ impl Call {
         }
         let cap = self.max_attempts();
         match self.sent.fetch_update(Relaxed, Relaxed, |sent| (sent < cap).then_some(sent + 1)) {
-            Ok(before) => Ok(before + 1),
+            Ok(before) => {
+                self.sent_by_leg[usize::from(is_hedge)].fetch_add(1, Relaxed);
+                Ok(before + 1)
+            }
             Err(_) => {
                 let cause = self.last_cause();
                 let kind = cause.as_ref().map_or(Kind::Unknown, ModelError::kind);

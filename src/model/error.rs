@@ -50,6 +50,8 @@ pub(crate) struct Inner {
     pub slot: Option<usize>,
     /// The connection was never made, so nothing can have been charged.
     pub undelivered: bool,
+    /// The provider reported an error before any content, which it does not bill.
+    pub rejected: bool,
     /// The limiter below holds the target back this long, so a retry can return to its queue at once.
     pub pause: Option<Duration>,
     /// Retry would have gone on, had it been allowed to wait.
@@ -129,6 +131,7 @@ impl ModelError {
             refusal: None,
             slot: None,
             undelivered: false,
+            rejected: false,
             pause: None,
             deferred: false,
         }))

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::Extensions;
 use tokio::time::Instant;
 
-use super::call::Call;
+use super::call::{Call, Mark};
 use super::time::later;
 use crate::{Estimate, ModelError, Observer, Scope, Target};
 
@@ -39,6 +39,7 @@ pub struct ModelRequest<P = HttpRequest> {
     options: Option<Arc<Options>>,
     call: Option<Arc<Call>>,
     pub(crate) patience: Patience,
+    pub(crate) is_hedge: bool,
 }
 
 /// Settings that most requests leave alone, kept apart so that the envelope stays small.
@@ -113,6 +114,7 @@ impl<P> ModelRequest<P> {
             options: None,
             call: None,
             patience: Patience::default(),
+            is_hedge: false,
         }
     }
 
@@ -123,7 +125,8 @@ impl<P> ModelRequest<P> {
         self
     }
 
-    /// Sets the deadline, counted from now.
+    /// Sets the deadline, counted from now. It ends the whole call: to leave a hung target for the next
+    /// before then, set shorter [`Timeouts`](crate::classify::Timeouts).
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Self {
         self.with_deadline(later(Instant::now(), timeout))
@@ -246,6 +249,12 @@ impl<P> ModelRequest<P> {
     /// Takes an error from below as this request's: see [`Call::fail`].
     pub(crate) fn fail(&mut self, error: impl Into<tower::BoxError>) -> ModelError {
         self.call().clone().fail(error, &self.target)
+    }
+
+    #[inline]
+    pub(crate) fn mark(&mut self) -> Mark {
+        let is_hedge = self.is_hedge;
+        self.call().mark(is_hedge)
     }
 
     /// Takes the call from a request that is leaving the layers.

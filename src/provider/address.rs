@@ -5,7 +5,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
 use super::Provider;
 use crate::model::target::escape;
-use crate::wire::dialect::Mismatch;
+use crate::wire::dialect::{Mismatch, unsupported};
 use crate::wire::request::{Scan, set_model, unroutable};
 use crate::wire::{endpoint, redact};
 use crate::{Api, HttpRequest, Kind, ModelError, ModelRequest};
@@ -60,6 +60,9 @@ impl Address {
         let home = self.path_below_base(http.uri());
         let suffix = home.unwrap_or_else(|| endpoint::suffix(http.uri().path()));
         let (caller, generates) = (Api::of_chat(suffix), endpoint::generates(suffix));
+        if home.is_none() && provider.api.lacks(suffix) {
+            return Err(unsupported("an endpoint of another format"));
+        }
         // What the caller wrote for this provider, under this key, is its own business.
         let is_own =
             home.is_some() && provider.key.as_ref().is_none_or(|key| redact::credential(http) == Some(key.as_bytes()));

@@ -30,7 +30,7 @@ pub struct Provider {
     /// The base URL, with no slash at its end, and its query.
     base: String,
     query: Option<String>,
-    api: Api,
+    pub(crate) api: Api,
     key: Option<String>,
     headers: HeaderMap,
     forwarded: Vec<HeaderName>,
@@ -127,10 +127,11 @@ impl Provider {
         }
     }
 
-    /// Adds a header that this provider gets and no other does.
+    /// Adds a header that this provider gets and no other does. Errors redact its value, like a key.
     pub fn header(mut self, name: &str, value: &str) -> Result<Self, ConfigError> {
-        let value = HeaderValue::from_str(value)
+        let mut value = HeaderValue::from_str(value)
             .map_err(|_| ConfigError::new(format!("the value of `{name}` cannot go in a header")))?;
+        value.set_sensitive(true);
         self.headers.insert(header_name(name)?, value);
         Ok(self)
     }

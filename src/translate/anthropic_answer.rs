@@ -23,10 +23,10 @@ pub(super) struct FromOpenAi {
     open: Option<Open>,
     /// OpenAI's parallel calls can interleave and Anthropic's blocks cannot, so the first call streams
     /// and whatever comes beside it follows at the end.
-    held_calls: BTreeMap<u32, (Object, String)>,
+    held_calls: BTreeMap<usize, (Object, String)>,
     held_text: String,
     held_bytes: usize,
-    has_calls: bool,
+    calls: Vec<Call>,
     finish: Option<String>,
     counts: Counts,
 }
@@ -35,7 +35,15 @@ pub(super) struct FromOpenAi {
 enum Open {
     Text,
     Thinking,
-    Call(u32),
+    Call(usize),
+}
+
+/// What tells one streamed tool call from the next.
+struct Call {
+    index: Option<u32>,
+    id: String,
+    /// Its arguments so far end in a closing brace.
+    may_be_whole: bool,
 }
 
 fn stop_reason(finish: Option<&str>, has_calls: bool) -> &'static str {
@@ -114,12 +122,30 @@ impl FromOpenAi {
         }
     }
 
-    fn call(&mut self, call: &Object, position: usize, out: &mut Vec<u8>) {
-        let piece = call.object("function").text("arguments").unwrap_or_default();
-        // Servers that give no index send each call whole.
-        let index =
-            call.get("index").unwrap_or((usize::from(self.has_calls) + self.held_calls.len()).max(position) as u32);
-        if !std::mem::replace(&mut self.has_calls, true) || self.open == Some(Open::Call(index)) {
+    /// The number of the call that a piece belongs to. Some servers give no index, or the same one to all.
+    fn number(&mut self, call: &Object, piece: &str) -> usize {
+        let (index, id) = (call.get("index"), call.text("id").unwrap_or_default());
+        let is_named = call.object("function").text("name").is_some_and(|name| !name.is_empty());
+        let is_another = |known: &Call| {
+            is_named && (!id.is_empty() && id != known.id || known.may_be_whole && piece.starts_with('{'))
+        };
+        let known = self.calls.iter().rposition(|known| index.is_none() || known.index == index);
+        let number = known.filter(|&number| !is_another(&self.calls[number])).unwrap_or_else(|| {
+            self.calls.push(Call { index, id, may_be_whole: false });
+            self.calls.len() - 1
+        });
+        if !piece.is_empty() {
+            self.calls[number].may_be_whole = piece.ends_with('}');
+        }
+        number
+    }
+
+    fn call(&mut self, call: &Object, out: &mut Vec<u8>) {
+        let function = call.object("function");
+        let as_object = || function.raw("arguments").map(|object| object.get().to_owned());
+        let piece = function.text("arguments").or_else(as_object).unwrap_or_default();
+        let index = self.number(call, &piece);
+        if index == 0 {
             return self.push(Open::Call(index), || tool_use(call, Object::default()), &piece, out);
         }
         let start = || {
@@ -169,7 +195,7 @@ impl Answer for FromOpenAi {
         }
         let delta = choice.object("delta");
         let (thinking, text) = (reasoning(&delta), text(&delta));
-        if self.has_calls {
+        if !self.calls.is_empty() {
             self.held_text.push_str(&text);
             self.held_bytes += text.len();
         } else {
@@ -183,7 +209,7 @@ impl Answer for FromOpenAi {
             }
             self.push_text(&text, out);
         }
-        delta.objects("tool_calls").iter().enumerate().for_each(|(position, call)| self.call(call, position, out));
+        delta.objects("tool_calls").iter().take(MAX_CALLS + 2).for_each(|call| self.call(call, out));
         self.finish = choice.text("finish_reason").or(self.finish.take());
         match self.held_calls.len() > MAX_CALLS || self.held_bytes > MAX_HELD_BYTES {
             true => Err(garbled("has more parallel tool calls than can be held for translation")),
@@ -203,7 +229,7 @@ impl Answer for FromOpenAi {
         self.push_text(&text, out);
         self.close(out);
         let delta = Object::default()
-            .with("stop_reason", stop_reason(self.finish.as_deref(), self.has_calls))
+            .with("stop_reason", stop_reason(self.finish.as_deref(), !self.calls.is_empty()))
             .with("stop_sequence", ());
         write(&typed("message_delta").with("delta", delta).with("usage", usage(self.counts)), out);
         write(&typed("message_stop"), out);

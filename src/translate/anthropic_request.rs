@@ -95,8 +95,10 @@ fn conversation(body: &Object) -> Result<(Vec<Object>, Vec<Object>), ModelError>
 
 fn blocks(message: &Object) -> Result<Vec<Object>, ModelError> {
     let block = |part: Object| match part.text("type").as_deref() {
-        // Anthropic rejects empty text.
-        Some("text") if part.raw("text").is_none_or(|text| text.get() == "\"\"") => None,
+        // Anthropic rejects blank text.
+        Some("text") if part.raw("text").is_none() || part.text("text").is_some_and(|text| text.trim().is_empty()) => {
+            None
+        }
         Some("text") => {
             Some(Ok(typed("text").with("text", part.raw("text")).with_some("cache_control", part.raw("cache_control"))))
         }

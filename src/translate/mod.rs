@@ -24,7 +24,7 @@ use crate::{Api, Body, HttpRequest, Kind, ModelError, ModelRequest, ModelRespons
 
 /// Lets a route mix providers of both formats. The caller always gets the format that it sent.
 ///
-/// Put it directly below Fallback. It acts where a [`Provider`](crate::Provider)'s [`Api`] is not the
+/// Put it below Fallback and Retry. It acts where a [`Provider`](crate::Provider)'s [`Api`] is not the
 /// request's, and touches nothing else. A request that would change its meaning in the other format
 /// skips that target, with the reason in the attempts.
 ///
@@ -32,7 +32,7 @@ use crate::{Api, Body, HttpRequest, Kind, ModelError, ModelRequest, ModelRespons
 /// use llm_tower::{FallbackLayer, RetryLayer, Routes, translate::TranslateLayer};
 ///
 /// let routes: Routes = Routes::default();
-/// let layers = tower::ServiceBuilder::new().layer(FallbackLayer::new(routes)).layer(TranslateLayer).layer(RetryLayer::default());
+/// let layers = tower::ServiceBuilder::new().layer(FallbackLayer::new(routes)).layer(RetryLayer::default()).layer(TranslateLayer);
 /// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TranslateLayer;

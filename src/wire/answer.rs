@@ -1,5 +1,6 @@
 //! Reads a 200: a whole answer or one event of a stream, in any of the known APIs.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::de::{SeqAccess, Visitor};
@@ -16,6 +17,8 @@ use crate::Kind;
 pub(crate) struct Sign {
     /// It belongs to an API that we know.
     pub known: bool,
+    /// It is a keep-alive, which any format may have.
+    pub is_ping: bool,
     /// It holds text, reasoning or a tool call.
     pub content: bool,
     /// It is the protocol's last event.
@@ -171,6 +174,12 @@ fn filled(raw: Raw<'_>) -> bool {
     })
 }
 
+/// Some relays put an error with nothing in it beside a good answer.
+fn is_blank(error: Raw<'_>) -> bool {
+    let fields: Option<BTreeMap<&str, Raw<'_>>> = parse(error);
+    fields.is_some_and(|fields| fields.values().flatten().all(|value| value.get() == "0" || !filled(Some(value))))
+}
+
 impl Message<'_> {
     fn has_content(&self) -> bool {
         let reasoning = [self.reasoning, self.reasoning_content, self.reasoning_details];
@@ -230,7 +239,7 @@ impl Sign {
         }
         let is_error_status =
             |raw: &RawValue| raw.get().trim_matches('"').parse().is_ok_and(|code: u16| (400..600).contains(&code));
-        if filled(node.error)
+        if filled(node.error) && !(self.content && is_blank(node.error))
             || !self.known && (filled(node.error_msg) || node.code.or(node.status).is_some_and(is_error_status))
             || groq.is_some_and(|groq| filled(groq.error))
             || [event, word(node.object)].contains(&"error")
@@ -335,7 +344,8 @@ impl Sign {
                 }
             }
             "content_block_delta" | "content-delta" | "tool-plan-delta" | "tool-call-start" => self.content = true,
-            "ping" | "keepalive" | "content_block_stop" | "message-start" | "content-start" => {}
+            "ping" | "keepalive" => (self.known, self.is_ping) = (false, true),
+            "content_block_stop" | "message-start" | "content-start" => {}
             _ if event.starts_with("response.") => {
                 self.content = event.ends_with(".delta") || event.ends_with(".partial_image")
             }

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use serde_json::json;
 
+use super::endpoint;
 use super::repair::Repairs;
 use crate::model::error::Refusal;
 use crate::{Kind, ModelError};
@@ -25,6 +26,16 @@ impl Api {
         match self {
             Self::OpenAi => "/chat/completions",
             Self::Anthropic => "/messages",
+        }
+    }
+
+    /// Whether a path below a base URL is one that only other formats have, and that is not translated.
+    pub(crate) fn lacks(self, suffix: &str) -> bool {
+        match self {
+            Self::OpenAi => suffix.starts_with("/messages/"),
+            Self::Anthropic => {
+                Self::of_chat(suffix).is_none() && (endpoint::generates(suffix) || suffix == "/embeddings")
+            }
         }
     }
 

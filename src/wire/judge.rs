@@ -30,15 +30,19 @@ pub(crate) fn kind(status: u16, envelope: &Envelope, facts: &Facts) -> Finding {
         })
 }
 
-/// The message in lower case, less the parts that quote the request.
+/// The message in lower case, less the parts that quote the request. Only an output cap's name is kept.
 fn own_words(status: u16, message: &str) -> String {
     let message = redact::without_pydantic_input(message).to_lowercase();
     let message = pattern!(r"https?://\S+").replace_all(&message, "");
+    // A relay in Python prints the upstream error as a dict, whose values are no quotes of the request.
+    let message = pattern!(r#"'(?:message|code|type)': (?:'([^']*)'|"([^"]*)")"#).replace_all(&message, "$1$2");
     match status {
         400 | 404 | 422 => pattern!(r#"(^|\W)(?:'[^']*'|"[^"]*"|`[^`]*`)"#)
-            .replace_all(&message, |quote: &regex::Captures<'_>| match quote[0].trim().contains(' ') {
-                true => format!("{}_", &quote[1]),
-                false => quote[0].to_owned(),
+            .replace_all(&message, |quote: &regex::Captures<'_>| {
+                match pattern!(r"^\W+max_\w+\W$").is_match(&quote[0]) {
+                    true => quote[0].to_owned(),
+                    false => format!("{}_", &quote[1]),
+                }
             })
             .into_owned(),
         _ => message.into_owned(),

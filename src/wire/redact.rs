@@ -170,11 +170,13 @@ pub(crate) fn without_pydantic_input(message: &str) -> Cow<'_, str> {
 fn each_prompt_text(value: &Value, is_prompt: bool, visit: &mut impl FnMut(&str)) {
     const KEYS: [&str; 9] =
         ["content", "text", "prompt", "input", "system", "instructions", "arguments", "query", "output"];
+    const LABELS: [&str; 7] = ["type", "role", "id", "call_id", "tool_use_id", "status", "media_type"];
     match value {
         Value::String(text) if is_prompt => visit(text),
         Value::Array(items) => items.iter().for_each(|item| each_prompt_text(item, is_prompt, visit)),
         Value::Object(fields) => {
-            fields.iter().for_each(|(key, field)| each_prompt_text(field, KEYS.contains(&&**key), visit))
+            let holds_prompt = |key: &str| KEYS.contains(&key) || is_prompt && !LABELS.contains(&key);
+            fields.iter().for_each(|(key, field)| each_prompt_text(field, holds_prompt(key), visit))
         }
         _ => {}
     }

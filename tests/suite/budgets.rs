@@ -31,7 +31,12 @@ async fn a_request_with_no_output_cap_holds_the_configured_maximum() {
 
 #[tokio::test(start_paused = true)]
 async fn rejections_are_free_and_what_may_have_been_billed_stays_spent() {
-    for (answer, cost) in [(status(500), 0.0), (Answer::partial_stream(["a"]), 100.0), (Answer::silence(), 100.0)] {
+    let failing_after =
+        |tokens: &[&'static str]| Answer::partial_stream(tokens.to_vec()).event(json!({"error": "Busy"}));
+    let free = [status(500), status(200), failing_after(&[])].map(|answer| (answer, 0.0));
+    let billed =
+        [failing_after(&["a"]), Answer::partial_stream(["a"]), Answer::silence()].map(|answer| (answer, 100.0));
+    for (answer, cost) in free.into_iter().chain(billed) {
         let stack = budgeted("a", Budget::tokens("cap", 1_000));
         if let Ok(mut response) = send(&stack.layer(primary([answer])), costing(100).with_max_attempts(1)).await {
             response.body_mut().bytes().await.unwrap_err();
@@ -76,4 +81,12 @@ async fn a_child_spends_its_parents_run_budget() {
     assert_eq!(send(&client, costing(60).with_scope(&run)).await.unwrap_err().kind(), Kind::BudgetExceeded);
     send(&client, costing(60).with_scope(&Scope::new())).await.unwrap();
     assert_eq!(stack.accounts().unwrap().spent_by_run("cap", &run).await, Some(60.0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn queued_calls_hold_nothing() {
+    let stack =
+        budgeted("a", Budget::tokens("cap", 50_000)).limiter(|_| RateLimitLayer::new(Limits::default().concurrency(8)));
+    let client = stack.layer(primary([ok().after(secs(1))]));
+    assert!(join_all((0..200).map(|_| call(&client))).await.iter().all(Result::is_ok));
 }

@@ -184,3 +184,12 @@ async fn classes_follow_the_kind_and_a_providers_timeout_is_its_ill_health() {
     }
     assert_eq!(ModelError::new(Kind::Timeout, "ours").class(), Class::Retryable);
 }
+
+#[tokio::test]
+async fn a_missing_file_or_endpoint_is_not_a_missing_model() {
+    let cases = [(status(404), Kind::InvalidRequest), (Answer::error(404, "No such model."), Kind::ModelUnavailable)];
+    for (answer, kind) in cases {
+        let request = ModelRequest::json("https://example.com/v1/responses", &json!({"model": "a"})).unwrap();
+        assert_eq!(send(&ClassifyLayer::default().layer(primary([answer])), request).await.unwrap_err().kind(), kind);
+    }
+}

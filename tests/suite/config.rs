@@ -33,6 +33,7 @@ fn a_mistake_is_named_by_its_line_key_and_cause() {
             "line 6: limits.\"acme/a\".tokens_per_minute: must be a number above zero",
         ),
         ("[limits.\"acme/z\"]\nconcurrency = 1", "line 5: limits.\"acme/z\": no route has the target `acme/z`"),
+        ("[limits.\"acme/a\"]\n[limits.all]\ntargets = [\"acme/*\"]", "line 6: limits.\"all\": `acme/a` is also under"),
         ("[budgets.day]\nmoney = 5", "line 5: budgets.day: it counts money, so add [prices.\"acme/a\"]"),
         ("[[rules]]\nkind = \"timeout\"", "line 5: rules: a rule needs"),
         ("[kinds.timout]", "line 5: kinds.timout: unknown variant `timout`"),
@@ -118,4 +119,19 @@ fn the_reference_in_the_docs_is_a_valid_file() {
     // Cargo sets this variable for every test.
     let file = regex::Regex::new(r#""\w+_KEY(_2)?""#).unwrap().replace_all(&file, "\"CARGO_PKG_NAME\"");
     assert_eq!(file.parse::<Config>().unwrap().routes(), ["batch", "chat"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_presets_name_with_a_base_url_keeps_its_format() {
+    for (name, path, key_header) in
+        [("anthropic", "/v1/messages", "x-api-key"), ("azure", "/v1/chat/completions", "api-key")]
+    {
+        let file = format!(
+            "routes.chat.targets = ['{name}/a']\n[providers.{name}]\nbase_url = 'http://own/v1'\napi_key_env = 'CARGO_PKG_NAME'"
+        );
+        let provider = primary([status(400)]);
+        chat(&file.parse::<Config>().unwrap().stack(), &provider).await.unwrap_err();
+        let sent = provider.received("a").remove(0).request;
+        assert!(sent.uri().path() == path && sent.headers().contains_key(key_header));
+    }
 }

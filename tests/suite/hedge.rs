@@ -64,3 +64,18 @@ async fn the_default_delay_is_the_targets_recent_p95() {
     let began = Instant::now();
     assert_eq!((served_by(call(&client).await), began.elapsed()), ("b".into(), secs(2)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_leg_that_was_never_sent_costs_nothing() {
+    let (budget, one) =
+        (BudgetLayer::new([Budget::tokens("cap", 9_000)]), Limits::default().requests(Rate::per_minute(15).burst(1)));
+    let client = ServiceBuilder::new()
+        .layer(HedgeLayer::after(secs(2)))
+        .layer(FallbackLayer::new(route("ab")))
+        .layer(&budget)
+        .layer(RateLimitLayer::default().limit(target("a"), one))
+        .layer(ClassifyLayer::default())
+        .service(primary([ok()]));
+    assert_eq!([call(&client).await, call(&client).await].map(served_by), ["a", "b"]);
+    assert_eq!(budget.handle().spent("cap").await, Some(30.0));
+}

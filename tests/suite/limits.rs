@@ -255,3 +255,10 @@ async fn random_arrivals_drops_and_settlements_never_pass_the_limit_or_leak() {
         assert_eq!((left.in_flight, left.queued, provider.open_calls()), (0, 0, 0), "seed {seed}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_members_overload_does_not_pause_its_group() {
+    let stack =
+        stack("ab").limiter(|it| it.shared_limit("both", ["a", "b"].map(target), Limits::default().concurrency(9)));
+    assert_eq!(served_by(call(&stack.layer(primary([status(503).header("retry-after", 300)]))).await), "b");
+}

@@ -65,3 +65,13 @@ fn settings_and_names_are_safe_to_print() {
     assert!(!format!("{provider:?} {stack:?}").contains("SECRET"));
     assert_eq!(target("a\nforged line").to_string(), "acme/a\\nforged line");
 }
+
+#[tokio::test]
+async fn a_providers_own_headers_and_a_tools_input_are_redacted_too() {
+    let provider = Provider::new("p", "https://example.com/v1").unwrap().header("x-auth", "SECRET-value").unwrap();
+    let client = StackLayer::new(Route::new([provider.model("a")]))
+        .layer(primary([Answer::error(400, &format!("SECRET-value sent a tool_use with {PROMPT}"))]));
+    let history = json!({"messages": [{"content": [{"type": "tool_use", "input": {"note": PROMPT}}]}]});
+    let error = send(&client, request_to("a", history)).await.unwrap_err();
+    assert_eq!(error.message(), "[redacted] sent a tool_use with [redacted]");
+}

@@ -51,6 +51,7 @@ async fn only_a_finish_reason_ends_a_stream_well() {
         (begun().finish(), None),
         (begun().finish().then_reset(), None),
         (begun().event("{not json").finish().event("[DONE]"), None),
+        (Answer::events().event(json!({"type": "ping"})).event(json!({"own": "format"})), None),
         (Answer::events().event("a format").event("of its own"), None),
     ];
     for (answer, kind) in cases {

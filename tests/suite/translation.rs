@@ -139,8 +139,9 @@ async fn errors_come_in_a_shape_that_the_caller_reads() {
 }
 
 fn awkward(random: &mut fastrand::Rng) -> String {
-    (0..random.usize(1..12))
+    (0..random.usize(..12))
         .map(|_| random.choice(['a', ' ', '"', '\\', '\n', 'é', '🦀', '{', '\u{1}']).unwrap())
+        .chain(['.'])
         .collect()
 }
 
@@ -221,5 +222,51 @@ async fn streamed_tool_arguments_reassemble_however_they_are_split_and_interleav
             events.last().unwrap()["choices"][0]["finish_reason"] == "tool_calls"
                 && openai.ends_with("data: [DONE]\n\n")
         );
+    }
+}
+
+#[tokio::test]
+async fn tool_calls_stay_apart_whatever_a_server_does_with_their_indexes() {
+    let piece = |index: Option<u8>, id: &str, name: &str, arguments: Value| json!({"index": index, "id": id, "function": {"name": name, "arguments": arguments}});
+    let [p, q] = [json!("{\"p\":1}"), json!("{\"q\":2}")];
+    let cases = [
+        vec![piece(Some(0), "1", "read", p.clone()), piece(Some(0), "2", "write", q.clone())],
+        vec![piece(Some(0), "", "read", p.clone()), piece(Some(0), "", "write", q.clone())],
+        vec![piece(Some(0), "1", "read", json!({"p": 1})), piece(Some(1), "2", "write", json!({"q": 2}))],
+        vec![piece(None, "1", "read", json!("")), piece(None, "", "", p), piece(None, "2", "write", q)],
+    ];
+    for pieces in cases {
+        let chunk =
+            |answer: Answer, piece: &Value| answer.event(json!({"choices": [{"delta": {"tool_calls": [piece]}}]}));
+        let events = events(&answered(ANTHROPIC, pieces.iter().fold(Answer::events(), chunk).finish()).await);
+        let parts = events
+            .iter()
+            .filter_map(|it| it["content_block"]["name"].as_str().or(it["delta"]["partial_json"].as_str()));
+        assert_eq!(parts.collect::<Vec<_>>(), ["read", "{\"p\":1}", "write", "{\"q\":2}"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn arguments_that_cannot_be_translated_are_sampled_again() {
+    let call = json!({"function": {"name": "read", "arguments": "{oops"}});
+    let garbled = Answer::raw(200, json!({"choices": [{"message": {"tool_calls": [call]}}]}).to_string());
+    let response = ask(ANTHROPIC, json!({}), &primary([garbled, ok()])).await.unwrap();
+    assert_eq!((response.target().model(), response.attempts()[0].kind), ("a", Kind::ToolCall));
+}
+
+#[tokio::test]
+async fn blank_text_is_not_sent_to_anthropic() {
+    let messages = json!([{"role": "user", "content": [text("\n\n"), text("Hi")]}]);
+    assert_eq!(translated(OPENAI, json!({"messages": messages})).await["messages"][0]["content"], json!([text("Hi")]));
+}
+
+#[tokio::test]
+async fn an_endpoint_of_the_other_format_skips_the_target() {
+    for (format, path) in [(OPENAI, "/responses"), (OPENAI, "/embeddings"), (ANTHROPIC, "/messages/count_tokens")] {
+        let provider = primary([ok()]);
+        send(&across(format).layer(provider.clone()), ModelRequest::json(path, &json!({"model": "chat"})).unwrap())
+            .await
+            .unwrap();
+        assert_eq!((provider.calls("a"), provider.calls("b")), (0, 1));
     }
 }
