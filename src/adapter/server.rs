@@ -5,6 +5,7 @@ use futures_util::{StreamExt, stream};
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue, StatusCode};
 
+use crate::model::error::Refusal;
 use crate::wire::dialect::error_body;
 use crate::wire::framing::{Framing, MAX_EVENT_BYTES, whole_events};
 use crate::{Body, Kind, ModelError, ModelResponse};
@@ -68,7 +69,8 @@ impl ModelError {
         if let Some(wait) = self.retry_after() {
             headers.insert(RETRY_AFTER, (wait.as_millis().div_ceil(1_000) as u64).into());
         }
-        if !self.is_retryable() {
+        let awaits_store = self.0.refusal == Some(Refusal::BudgetUnavailable) && self.retry_after().is_some();
+        if !self.is_retryable() && !awaits_store {
             headers.insert("x-should-retry", HeaderValue::from_static("false"));
         }
         let mut response = http::Response::new(body.into());

@@ -1,6 +1,7 @@
 //! What one attempt holds against the budgets until its usage is known.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -30,16 +31,20 @@ pub(super) struct Hold {
     call: Arc<Call>,
     mark: Mark,
     at: Instant,
+    /// What stays spent if no usage is reported.
+    most: Usage,
     local: Vec<Line>,
     remote: Vec<Line>,
     id: String,
 }
 
 pub(super) fn account(budget: &Budget, tenant: &str, run: Option<&RunId>) -> String {
+    // With the unit in the name, a stored total is never read in another.
+    let (name, unit) = (&*budget.name, if budget.is_money { "money" } else { "tokens" });
     match budget.payer {
-        Payer::Everyone => store_key(&[&budget.name]),
-        Payer::Tenant => store_key(&[&budget.name, "tenant", tenant]),
-        Payer::Run => store_key(&[&budget.name, "run", &run.map_or(0, RunId::number).to_string()]),
+        Payer::Everyone => store_key(&[name, unit]),
+        Payer::Tenant => store_key(&[name, unit, "tenant", tenant]),
+        Payer::Run => store_key(&[name, unit, "run", &run.map_or(0, RunId::number).to_string()]),
     }
 }
 
@@ -54,8 +59,17 @@ fn exceeded(budget: &Budget, charge: &Charge) -> ModelError {
 }
 
 impl Hold {
-    /// Holds the most that the request may cost in this process's accounts.
-    pub(super) fn take<P: 'static>(shared: Arc<Shared>, request: &mut ModelRequest<P>) -> Result<Self, ModelError> {
+    /// Holds the most that the request may cost: in this process's accounts, and then in a fleet's.
+    pub(super) async fn take<P: 'static>(
+        shared: Arc<Shared>,
+        request: &mut ModelRequest<P>,
+    ) -> Result<Self, ModelError> {
+        let hold = Self::take_local(shared, request)?;
+        hold.take_remote().await?;
+        Ok(hold)
+    }
+
+    fn take_local<P: 'static>(shared: Arc<Shared>, request: &mut ModelRequest<P>) -> Result<Self, ModelError> {
         let (call, estimate, now) = (request.call().clone(), request.estimate(), Instant::now());
         let input = (f64::from(estimate.input) * if estimate.exact { 1.0 } else { CAUTION }) as u32;
         let most = Usage::new(input, estimate.output_cap.unwrap_or(shared.max_output));
@@ -84,11 +98,10 @@ impl Hold {
         local.iter().for_each(|line| ledger.charge(&line.charge, line.run.as_ref(), None, line.charge.amount, now));
         drop(ledger);
         let id = shared.fleet.as_ref().map(|fleet| fleet.new_id()).unwrap_or_default();
-        Ok(Self { shared, mark: request.mark(), call, at: now, local, remote, id })
+        Ok(Self { shared, mark: request.mark(), call, at: now, most, local, remote, id })
     }
 
-    /// Holds the same in the accounts that a fleet keeps.
-    pub(super) async fn take_remote(&self) -> Result<(), ModelError> {
+    async fn take_remote(&self) -> Result<(), ModelError> {
         let Some(fleet) = self.shared.fleet.as_ref().filter(|_| !self.remote.is_empty()) else { return Ok(()) };
         let charges: Vec<_> = self.remote.iter().map(|line| line.charge.clone()).collect();
         let mut budgets = self.remote.iter().map(|line| (&self.shared.budgets[line.budget], &line.charge));
@@ -96,14 +109,15 @@ impl Hold {
             Some(full) => full.and_then(|index| budgets.nth(index)).map(|(budget, charge)| exceeded(budget, charge)),
             None => budgets.find(|(budget, _)| !budget.survives_outage).map(|(budget, _)| {
                 unavailable(format!("the budget `{}` cannot be checked while the fleet's store is away", budget.name))
+                    .with_retry_after(Duration::from_secs(1))
             }),
         };
         refusal.map_or(Ok(()), Err)
     }
 
-    /// With no usage, what was held stays spent.
     fn release(&mut self, usage: Option<Usage>) {
-        let used = |line: &Line| usage.map_or(line.charge.amount, |usage| amount(usage, line.price));
+        let usage = usage.unwrap_or(self.most);
+        let used = |line: &Line| amount(usage, line.price);
         let now = Instant::now();
         for line in self.local.drain(..) {
             self.shared.ledger.lock().charge(&line.charge, line.run.as_ref(), Some(self.at), used(&line), now);
@@ -130,6 +144,10 @@ impl Guard for Hold {
             error.0.usage.or(was_free.then(Usage::default)).or(self.nothing_if_unsent())
         });
         self.release(usage);
+    }
+
+    fn streamed(&mut self, tokens: u32) {
+        self.most.output = self.most.output.max(tokens);
     }
 }
 

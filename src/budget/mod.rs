@@ -172,15 +172,18 @@ where
         let (root, Self { inner, layer }) = (request.begin(), self.clone());
         let spend = async move {
             let (call, target) = (request.call().clone(), request.target().clone());
-            let mut hold = Hold::take(layer.0.clone(), &mut request).map_err(|error| call.fail(error, &target))?;
-            let result = async {
-                hold.take_remote().await?;
-                if let Some(gate) = request.extensions_mut().remove::<Gate>() {
-                    gate.opened().await;
-                }
-                inner.oneshot(request).await.map_err(ModelError::recover)
-            };
-            match result.await {
+            let gate = request.extensions_mut().remove::<Gate>();
+            let mut held = Hold::take(layer.0.clone(), &mut request).await;
+            if let Some(gate) = gate
+                && gate.is_delayed().await
+            {
+                // A call that must wait its turn holds nothing until then.
+                drop(held);
+                gate.opened().await;
+                held = Hold::take(layer.0.clone(), &mut request).await;
+            }
+            let mut hold = held.map_err(|error| call.fail(error, &target))?;
+            match inner.oneshot(request).await.map_err(ModelError::recover) {
                 Ok(mut response) => {
                     response.meta().hold(&mut Some(hold));
                     Ok(response)

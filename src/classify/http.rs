@@ -43,7 +43,7 @@ where
     }
 }
 
-async fn read(head: Parts, chunks: Chunks, exchange: Exchange) -> Answer {
+async fn read(mut head: Parts, chunks: Chunks, exchange: Exchange) -> Answer {
     let report = rate_headers::read(&head.headers);
     let is_encoded = header(&head.headers, CONTENT_ENCODING).is_some_and(|coding| coding != "identity");
     let media_type = header(&head.headers, CONTENT_TYPE);
@@ -54,6 +54,11 @@ async fn read(head: Parts, chunks: Chunks, exchange: Exchange) -> Answer {
         Asked { generates, .. } => generates || is_document || media_type.is_none(),
     };
     let result = match Framing::of(&head.headers) {
+        // A compressed error cannot be read or redacted, so it is judged by its head.
+        _ if !head.status.is_success() && is_encoded => {
+            head.headers.remove(CONTENT_ENCODING);
+            read_error(head, stream::empty().boxed(), exchange).await
+        }
         _ if !head.status.is_success() => read_error(head, chunks, exchange).await,
         _ if is_encoded => pass_through(head, chunks, exchange).await,
         Some(framing) => {

@@ -18,6 +18,7 @@ use crate::model::ending::Ending;
 use crate::model::response::Extras;
 use crate::model::time::{Alarm, later};
 use crate::wire::answer::Sign;
+use crate::wire::request::BYTES_PER_TOKEN;
 use crate::wire::usage::Counts;
 use crate::{Kind, ModelError, ModelResponse};
 
@@ -36,6 +37,8 @@ pub(super) struct Progress {
     finished: u64,
     may_be_empty: bool,
     pub counts: Counts,
+    /// An estimate of the output so far, for a stream that reports no usage.
+    tokens: u32,
 }
 
 impl Progress {
@@ -48,6 +51,8 @@ impl Progress {
         self.finished |= sign.finished;
         self.may_be_empty |= sign.may_be_empty;
         self.counts.update(sign.counts);
+        self.tokens =
+            self.tokens.saturating_add(u32::from(sign.content).max((sign.text_bytes / BYTES_PER_TOKEN) as u32));
     }
 
     fn is_finished(&self) -> bool {
@@ -206,7 +211,7 @@ impl<T> Watched<T> {
         match outcome {
             Ok(()) => {
                 exchange.succeed(usage);
-                self.ending.finish(Ok(usage));
+                self.ending.finish(Ok(usage), self.progress.tokens);
             }
             Err(mut error) => {
                 self.source = None;
@@ -214,7 +219,7 @@ impl<T> Watched<T> {
                 error.0.usage = usage.filter(|_| self.progress.finished != 0);
                 error.0.rejected &= !self.progress.content;
                 let error = exchange.fail(error);
-                self.ending.finish(Err(&error));
+                self.ending.finish(Err(&error), self.progress.tokens);
                 self.failure = Some(error);
             }
         }
@@ -236,7 +241,7 @@ impl<T> Drop for Watched<T> {
         if self.progress.is_finished() && !std::thread::panicking() {
             self.conclude(Ok(()));
         }
-        self.ending.abandon();
+        self.ending.abandon(self.progress.tokens);
     }
 }
 

@@ -174,6 +174,9 @@ impl Run {
         if error.ends_call() && error.0.refusal != Some(Refusal::AttemptCap) {
             return Err(error);
         }
+        if let Some(leg) = self.leg.as_ref().filter(|leg| leg.is_hedge && error.is_refusal()) {
+            leg.release(from);
+        }
         let moves_on = layer.moves_on(error.kind());
         self.plan.strike(route, from);
         self.plan.defer(turn, &error, Instant::now());

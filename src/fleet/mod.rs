@@ -1,10 +1,12 @@
 //! Shares limits, pauses, circuits and budgets between processes. See [`Fleet`].
 
+mod gate;
 #[cfg(feature = "redis")]
 mod redis;
 mod store;
 
 use std::fmt;
+use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Weak};
@@ -12,16 +14,19 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
+use tokio::time::{Instant, sleep, timeout};
 use tower::BoxError;
 
+pub(crate) use self::gate::Gate;
 #[cfg(feature = "redis")]
 pub use self::redis::RedisStore;
 pub use self::store::{Admission, Amounts, Charge, Claim, LEASE, Meter, Notice, Settlement, Store};
 
 /// Leaves a margin under the 100 ms that a decision may take.
 const DECISION_TIME: Duration = Duration::from_millis(85);
+/// A timer this late shows that the delay is this process's own, and the store then gets more time.
+const STALL: Duration = Duration::from_millis(15);
+const MAX_EXTENSIONS: u32 = 4;
 const HEARTBEAT: Duration = Duration::from_millis(250);
 /// Updates that may wait for the store at once, and how many heartbeats each may wait for.
 const MAX_PENDING: usize = 100_000;
@@ -49,21 +54,6 @@ struct Inner {
     is_away: AtomicBool,
     processes: AtomicU32,
     pending: Arc<Semaphore>,
-}
-
-/// Opens when a limiter's claim is granted. The budget below asks the store meanwhile, and then waits for
-/// this, so that both decisions cost one round trip.
-#[derive(Clone, Default)]
-pub(crate) struct Gate(CancellationToken);
-
-impl Gate {
-    pub(crate) fn open(&self) {
-        self.0.cancel();
-    }
-
-    pub(crate) async fn opened(self) {
-        self.0.cancelled().await;
-    }
 }
 
 impl Fleet {
@@ -158,10 +148,15 @@ impl Fleet {
     }
 
     async fn within<T>(&self, limit: Duration, request: impl Future<Output = Result<T, BoxError>>) -> Option<T> {
-        let cause = match timeout(limit, request).await {
-            Ok(Ok(answer)) => return Some(answer),
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => "no answer in time".to_owned(),
+        let (mut request, mut extensions) = (pin!(request), 0..MAX_EXTENSIONS);
+        let cause = loop {
+            let asked = Instant::now();
+            match timeout(limit, &mut request).await {
+                Ok(Ok(answer)) => return Some(answer),
+                Ok(Err(error)) => break error.to_string(),
+                Err(_) if asked.elapsed() > limit + STALL && extensions.next().is_some() => {}
+                Err(_) => break "no answer in time".to_owned(),
+            }
         };
         if !self.0.is_away.swap(true, Relaxed) {
             tracing::warn!(target: "llm_tower", cause, "the fleet's store is away: limits use a local share, budgets refuse");

@@ -7,7 +7,8 @@ use pin_project_lite::pin_project;
 use tokio::time::Instant;
 use tower::{BoxError, Service};
 
-use super::reservation::{Reservation, give_up};
+use super::meters::Ticket;
+use super::reservation::{Reservation, arrival, give_up};
 use super::sharing::Lease;
 use super::{Cell, RateLimit};
 use crate::fleet::Gate;
@@ -29,9 +30,11 @@ pin_project! {
 }
 
 struct Remote {
+    arrival: Instant,
     give_up: Instant,
     gate: Option<Gate>,
     consent: Option<Consent>,
+    has_asked: bool,
 }
 
 impl<S: Service<ModelRequest<P>, Error: Into<BoxError>> + Clone, P: 'static> Limiting<S, P> {
@@ -43,7 +46,13 @@ impl<S: Service<ModelRequest<P>, Error: Into<BoxError>> + Clone, P: 'static> Lim
         }
         let remote = reservation.cell.settings.fleet.is_some().then(|| {
             let gate = service.is_over_budget.then(|| request.extensions_mut().get_or_insert_default::<Gate>().clone());
-            Box::new(Remote { give_up: give_up(&mut request, Instant::now()), gate, consent: None })
+            Box::new(Remote {
+                arrival: arrival(&mut request),
+                give_up: give_up(&mut request, Instant::now()),
+                gate,
+                consent: None,
+                has_asked: false,
+            })
         });
         let future = match reservation.ticket.is_some() && remote.is_none() {
             true => Forward::now(&mut service.inner, request),
@@ -55,16 +64,26 @@ impl<S: Service<ModelRequest<P>, Error: Into<BoxError>> + Clone, P: 'static> Lim
 
 impl Remote {
     fn poll(&mut self, reservation: &mut Reservation, cx: &mut Context<'_>) -> Poll<Result<(), ModelError>> {
-        let (Some(fleet), Some(ticket)) = (&reservation.cell.settings.fleet, reservation.ticket) else {
-            return Poll::Ready(Ok(()));
-        };
-        let consent = self.consent.get_or_insert_with(|| {
-            let cost = reservation.cell.queue.lock().tickets[ticket].cost;
-            Box::pin(Lease::acquire(reservation.cell.clone(), fleet.clone(), cost, self.give_up))
-        });
-        reservation.lease = Some(ready!(consent.as_mut().poll(cx))?);
-        self.gate.iter().for_each(Gate::open);
-        Poll::Ready(Ok(()))
+        loop {
+            ready!(reservation.poll_admitted(cx))?;
+            let (Some(fleet), Some(ticket)) = (&reservation.cell.settings.fleet, reservation.ticket) else {
+                return Poll::Ready(Ok(()));
+            };
+            let Ticket { cost, share, .. } = reservation.cell.lock().tickets[ticket];
+            self.has_asked = true;
+            let acquire =
+                || Lease::acquire(reservation.cell.clone(), fleet.clone(), cost, self.give_up, self.gate.clone());
+            let lease = ready!(self.consent.get_or_insert_with(|| Box::pin(acquire())).as_mut().poll(cx))?;
+            if f64::from(fleet.share()) <= share {
+                reservation.lease = Some(lease);
+                self.gate.iter().for_each(Gate::open);
+                return Poll::Ready(Ok(()));
+            }
+            // The store has gone since the call was admitted, so it must now fit this process's share.
+            self.consent = None;
+            self.gate.iter().for_each(Gate::delay);
+            reservation.join(cost, self.arrival, self.give_up)?;
+        }
     }
 }
 
@@ -78,13 +97,16 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         if let Some(reservation) = this.reservation.as_mut().filter(|it| it.ticket.is_none() || this.remote.is_some()) {
-            ready!(reservation.poll_admitted(cx)).map_err(|error| reservation.fail(error))?;
-            if let Some(remote) = this.remote {
-                match remote.poll(reservation, cx).map_err(|error| reservation.fail(error))? {
-                    Poll::Ready(()) => *this.remote = None,
-                    Poll::Pending if remote.gate.is_some() => {}
-                    Poll::Pending => return Poll::Pending,
-                }
+            let admitted = match this.remote {
+                Some(remote) => remote.poll(reservation, cx),
+                None => reservation.poll_admitted(cx),
+            };
+            // A budget below asks the store at the same time, and then waits at the gate.
+            let is_gated = this.remote.as_ref().is_some_and(|it| it.gate.is_some() && it.has_asked);
+            match admitted.map_err(|error| reservation.fail(error))? {
+                Poll::Ready(()) => *this.remote = None,
+                Poll::Pending if is_gated => {}
+                Poll::Pending => return Poll::Pending,
             }
         }
         let result = ready!(this.future.poll(cx));
@@ -100,7 +122,7 @@ where
                 let mut error = reservation.fail(error);
                 error.0.pause = reservation.pause_after(&error);
                 error.0.report.iter().for_each(|report| reservation.learn(report));
-                reservation.release(!error.0.undelivered, error.0.usage, false);
+                reservation.release(Some(Err(&error)));
                 Err(error)
             }
         })

@@ -24,7 +24,7 @@ pub(super) struct Ticket {
     pub cost: Cost,
     /// All that had been taken once this was, which tells what a late report cannot know of.
     taken_by_then: Cost,
-    share: f64,
+    pub share: f64,
 }
 
 /// One limit, configured or learned.
@@ -74,7 +74,10 @@ impl Meters {
         let (input, cap) = (f64::from(estimate.input) * correction, estimate.output_cap.map(f64::from));
         // With no cap and no history, nothing is known of the output but what settling will show.
         let uncapped = if self.seen.is_some() { typical_output } else { 0.0 };
-        [1.0, input + cap.unwrap_or(uncapped), input, cap.map_or(typical_output, |cap| cap.min(typical_output))]
+        let bursts = self.gauges.iter().filter(|it| it.meter == Meter::Tokens as usize).map(|it| it.bucket.rate.burst);
+        // A cap is only a wish, so it reserves one bucket at most. Deeper debt takes real usage.
+        let total = bursts.fold(input + cap.unwrap_or(uncapped), f64::min).max(input);
+        [1.0, total, input, cap.map_or(typical_output, |cap| cap.min(typical_output))]
     }
 
     /// The limit that this request could not pass even with a full bucket, if there is one.
@@ -141,7 +144,7 @@ impl Meters {
                 Rate { amount: reading.limit, per_second: reading.per_second, burst: reading.limit },
                 ticket.at,
             );
-            bucket.level = reading.remaining - (self.taken[meter] - ticket.taken_by_then[meter]);
+            bucket.level = (reading.remaining - (self.taken[meter] - ticket.taken_by_then[meter])).max(-reading.limit);
             bucket.refill(now);
             let gauge = Gauge { meter, bucket, reported_by: Some(ticket.serial) };
             match self.gauges.iter_mut().find(|known| known.meter == meter && known.reported_by.is_some()) {
@@ -165,4 +168,8 @@ impl Meters {
 
 pub(super) fn cost_of(usage: Usage) -> Cost {
     [1.0, usage.total() as f64, usage.input.saturating_sub(usage.cached_input).into(), usage.output.into()]
+}
+
+pub(super) fn without_output(&[requests, _, input, _]: &Cost) -> Cost {
+    [requests, input, input, 0.0]
 }

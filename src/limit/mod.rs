@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 use tower::{BoxError, Layer, Service};
 
@@ -77,6 +77,17 @@ struct Cell {
     limits: Limits,
     store_key: String,
     settings: Arc<Settings>,
+}
+
+impl Cell {
+    #[inline]
+    fn lock(&self) -> MutexGuard<'_, Queue> {
+        let mut queue = self.queue.lock();
+        if let Some(fleet) = &self.settings.fleet {
+            queue.meters.share = fleet.share().into();
+        }
+        queue
+    }
 }
 
 impl Shared {
@@ -199,7 +210,7 @@ impl Balances {
     /// One target's room now.
     pub fn status(&self, target: &Target) -> LimitStatus {
         let (cell, now) = (self.0.0.cell(target), Instant::now());
-        let mut queue = cell.queue.lock();
+        let mut queue = cell.lock();
         let [requests, tokens, input_tokens, output_tokens] = queue.meters.balances(now);
         let paused_for = queue.throttle.paused(now).map(|(left, _)| left);
         let (in_flight, queued) = (queue.tickets.len() as u32, queue.depth());

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Cell;
-use super::meters::cost_of;
+use super::meters::{Cost, cost_of, without_output};
 use super::queue::{Place, Progress};
 use super::sharing::Lease;
 use crate::model::call::{Call, Mark};
@@ -16,7 +16,7 @@ use crate::model::error::Refusal;
 use crate::model::report::{METERS, Report};
 use crate::model::request::MAX_QUEUE_WAIT;
 use crate::model::time::{Alarm, later};
-use crate::{Event, Kind, ModelError, ModelRequest, Priority, Target, Usage};
+use crate::{Event, Kind, ModelError, ModelRequest, Priority, Target};
 
 /// What one step of priority is worth in waiting time.
 const PRIORITY_STEP: Duration = Duration::from_secs(30);
@@ -37,6 +37,12 @@ struct Waiting {
     place: Place,
     since: Instant,
     alarm: Alarm,
+}
+
+/// When the call began, moved back by its priority.
+pub(super) fn arrival<P>(request: &mut ModelRequest<P>) -> Instant {
+    let priority = request.options().map_or(Priority::Normal, |options| options.priority);
+    request.call().started() + PRIORITY_STEP * priority as u32
 }
 
 /// The time by which a call must have left the queue.
@@ -60,10 +66,7 @@ impl Reservation {
     pub(super) fn ask<P: 'static>(&mut self, request: &mut ModelRequest<P>) -> Result<(), ModelError> {
         let (estimate, now) = (request.estimate(), self.call.now());
         self.estimated_input = estimate.input;
-        let mut queue = self.cell.queue.lock();
-        if let Some(fleet) = &self.cell.settings.fleet {
-            queue.meters.share = fleet.share().into();
-        }
+        let mut queue = self.cell.lock();
         if let Some(limit) = queue.meters.exceeded_by(estimate) {
             let message = format!("a request of about {} tokens can never pass a limit of {limit}", estimate.input);
             return Err(ModelError::refused(Refusal::NeverFits, Kind::RequestTooLarge, message));
@@ -73,10 +76,20 @@ impl Reservation {
             self.ticket = Some(queue.admit(cost, now));
             return Ok(());
         }
-        let priority = request.options().map_or(Priority::Normal, |options| options.priority);
-        let arrival = self.call.started() + PRIORITY_STEP * priority as u32;
+        drop(queue);
+        self.join(cost, arrival(request), give_up(request, now))
+    }
+
+    /// Takes a place in the queue, and gives back any room that was granted on other terms.
+    pub(super) fn join(&mut self, cost: Cost, arrival: Instant, give_up: Instant) -> Result<(), ModelError> {
+        self.release(None);
+        let (mut queue, now) = (self.cell.lock(), Instant::now());
+        if queue.depth() == 0 && queue.has_room(&cost, now) {
+            self.ticket = Some(queue.admit(cost, now));
+            return Ok(());
+        }
         let mut place = Place { arrival, is_first_try: self.mark.is_first_try(), id: 0 };
-        let expected = queue.join(&mut place, cost, give_up(request, now), now)?;
+        let expected = queue.join(&mut place, cost, give_up, now)?;
         let depth = queue.depth();
         drop(queue);
         self.waiting = Some(Box::new(Waiting { place, since: now, alarm: Alarm::default() }));
@@ -86,7 +99,7 @@ impl Reservation {
 
     pub(super) fn poll_admitted(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ModelError>> {
         while let Some(waiting) = &mut self.waiting {
-            let progress = self.cell.queue.lock().poll(waiting.place, cx.waker(), Instant::now());
+            let progress = self.cell.lock().poll(waiting.place, cx.waker(), Instant::now());
             match progress {
                 Progress::WakeAt(at) => ready!(waiting.alarm.poll_at(at, cx)),
                 Progress::Admitted(ticket) => {
@@ -104,7 +117,7 @@ impl Reservation {
 
     fn stop_waiting(&mut self) {
         if let Some(waiting) = self.waiting.take().filter(|_| self.call.is_observed()) {
-            let depth = self.cell.queue.lock().depth();
+            let depth = self.cell.lock().depth();
             self.call.emit(&Event::Dequeued { target: self.target(), depth, waited: waiting.since.elapsed() });
         }
     }
@@ -116,7 +129,7 @@ impl Reservation {
     /// Takes in the response's headers, which come before a stream's usage.
     pub(super) fn learn(&mut self, report: &Report) {
         let (Some(ticket), now) = (self.ticket, Instant::now()) else { return };
-        let mut queue = self.cell.queue.lock();
+        let mut queue = self.cell.lock();
         let ticket = queue.tickets[ticket];
         queue.meters.learn(&ticket, report, now);
         queue.advance(None, now);
@@ -129,7 +142,7 @@ impl Reservation {
     /// Pauses the target if the failure calls for it, and returns for how long.
     pub(super) fn pause_after(&mut self, error: &ModelError) -> Option<Duration> {
         let ticket = self.ticket.filter(|_| pauses(&self.cell, error))?;
-        let (mut queue, now) = (self.cell.queue.lock(), Instant::now());
+        let (mut queue, now) = (self.cell.lock(), Instant::now());
         let (ticket, latest, stated) = (queue.tickets[ticket], queue.meters.serial, error.retry_after());
         let guess = if error.kind() == Kind::RateLimited {
             queue.throttle.adapt(&ticket, latest, stated)
@@ -146,13 +159,20 @@ impl Reservation {
         Some(wait)
     }
 
-    /// Frees the slot. A sent call that reports no usage keeps its reservation.
-    pub(super) fn release(&mut self, was_delivered: bool, usage: Option<Usage>, succeeded: bool) {
+    /// Frees the slot. `outcome` is `None` if the caller lost interest.
+    pub(super) fn release(&mut self, outcome: Option<Outcome<'_>>) {
         let Some(ticket) = self.ticket.take() else { return };
-        let was_sent = was_delivered && (succeeded || self.call.has_sent_since(self.mark));
-        let used = usage.map(cost_of).or((!was_sent).then_some([0.0; METERS]));
-        let mut queue = self.cell.queue.lock();
+        let (succeeded, error) = (outcome.is_some_and(|it| it.is_ok()), outcome.and_then(Result::err));
+        let usage = outcome.and_then(|it| it.unwrap_or_else(|error| error.0.usage));
+        let was_sent = succeeded || self.call.has_sent_since(self.mark) && !error.is_some_and(|it| it.0.undelivered);
+        let mut queue = self.cell.lock();
         let ticket = &queue.tickets.remove(ticket);
+        let used = match usage {
+            Some(usage) => Some(cost_of(usage)),
+            None if !was_sent => Some([0.0; METERS]),
+            // With no usage the reservation stays, less the output of a call that was turned away.
+            None => error.filter(|error| error.0.rejected).map(|_| without_output(&ticket.cost)),
+        };
         if succeeded {
             queue.throttle.succeed(ticket);
         }
@@ -180,24 +200,21 @@ fn pauses(cell: &Cell, error: &ModelError) -> bool {
 
 impl Guard for Reservation {
     fn settle(&mut self, outcome: Outcome<'_>) {
-        match outcome {
-            Ok(usage) => self.release(true, usage, true),
-            Err(error) => {
-                self.pause_after(error);
-                self.release(true, error.0.usage, false);
-            }
+        if let Err(error) = outcome {
+            self.pause_after(error);
         }
+        self.release(Some(outcome));
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
         if let Some(waiting) = &self.waiting {
-            self.cell.queue.lock().leave(waiting.place, Instant::now());
+            self.cell.lock().leave(waiting.place, Instant::now());
             self.stop_waiting();
         }
         if self.ticket.is_some() {
-            self.release(true, None, false);
+            self.release(None);
         }
     }
 }

@@ -8,11 +8,14 @@ use tokio::time::{Instant, sleep};
 
 use super::meters::Cost;
 use super::{Cell, queue};
-use crate::fleet::{Admission, Amounts, Claim, Fleet, LEASE, Meter, Settlement};
+use crate::fleet::{Admission, Amounts, Claim, Fleet, Gate, LEASE, Meter, Settlement};
 use crate::model::report::{METERS, Report};
 use crate::model::request::MAX_STATED_WAIT;
 use crate::model::time::later;
 use crate::{Kind, ModelError};
+
+/// A refund can bring a turn forward, so a waiting call asks again this often.
+const RECHECK: Duration = Duration::from_secs(1);
 
 /// Settles with the store when it is dropped, without delaying anyone.
 pub(super) struct Lease {
@@ -35,6 +38,7 @@ impl Lease {
         fleet: Fleet,
         cost: Cost,
         give_up: Instant,
+        gate: Option<Gate>,
     ) -> Result<Box<Self>, ModelError> {
         let meter = |rate: super::Rate| Meter { capacity: rate.burst, per_second: rate.per_second, level: rate.burst };
         let claim = Claim {
@@ -64,14 +68,17 @@ impl Lease {
                 Some(Admission::Paused(wait)) if wait > lease.claim.max_wait.min(MAX_STATED_WAIT) => {
                     return Err(queue::paused(wait, Kind::RateLimited));
                 }
-                Some(Admission::Busy(wait)) if wait > lease.claim.max_wait => return Err(queue::too_long(wait)),
+                Some(Admission::Busy(wait) | Admission::Reserved(wait)) if wait > lease.claim.max_wait => {
+                    return Err(queue::too_long(wait));
+                }
                 Some(Admission::Busy(wait)) => wait,
                 Some(Admission::Reserved(wait) | Admission::Paused(wait)) => {
                     // Later calls wait in the local queue, in its order, and not in the store.
-                    cell.queue.lock().throttle.hold(later(Instant::now(), wait));
-                    wait
+                    cell.lock().throttle.hold(later(Instant::now(), wait.min(RECHECK + RECHECK / 4)));
+                    wait.min(RECHECK)
                 }
             };
+            gate.iter().for_each(Gate::delay);
             sleep(wait).await;
         }
         lease.sent_at = Instant::now();

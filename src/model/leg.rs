@@ -26,6 +26,11 @@ impl Leg {
         is_free
     }
 
+    /// Frees a target that this leg did not get to call.
+    pub(crate) fn release(&self, target: &Target) {
+        self.claims.lock().retain(|(claimed, by)| claimed != target || *by != self.is_hedge);
+    }
+
     /// The target that this leg claimed last.
     pub(crate) fn target(&self) -> Option<Target> {
         self.claims.lock().iter().rfind(|(_, by)| *by == self.is_hedge).map(|(target, _)| target.clone())

@@ -21,6 +21,8 @@ pub(crate) struct Sign {
     pub is_ping: bool,
     /// It holds text, reasoning or a tool call.
     pub content: bool,
+    /// The size of its choices' text.
+    pub text_bytes: usize,
     /// It is the protocol's last event.
     pub last: bool,
     /// Bit sets of the choices that it continues, and of those that it finishes.
@@ -272,6 +274,7 @@ impl Sign {
         let is_good = self.fault.is_none() && content;
         self.fault = self.fault.take().or(earlier);
         self.content |= content;
+        self.text_bytes += message.and_then(|message| message.content).map_or(0, |text| text.get().len());
         // vLLM names the stop sequence that ended the answer.
         self.may_be_empty |= choice.stop_reason.is_some();
         is_good

@@ -86,8 +86,13 @@ pub(crate) fn error_body(error: &ModelError, status: StatusCode) -> Bytes {
         code => code,
     };
     // An application's own message is for its operators, and may hold anything.
-    let fallback = if error.kind() == Kind::Local || error.message().is_empty() { code } else { error.message() };
-    let message = error.user_message().unwrap_or(fallback);
+    let message = match (error.user_message(), error.message(), error.status()) {
+        (Some(message), ..) => message,
+        _ if error.kind() == Kind::Local => code,
+        (None, "", Some(status)) => &format!("the provider answered {status}"),
+        (None, "", None) => code,
+        (None, message, _) => message,
+    };
     json!({"type": "error", "error": {"type": kind, "code": code, "message": message, "param": null}})
         .to_string()
         .into()

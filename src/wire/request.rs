@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use super::{endpoint, redact};
 use crate::{Estimate, HttpRequest, Kind, ModelError, ModelRequest, Target};
 
-const BYTES_PER_TOKEN: usize = 4;
+pub(crate) const BYTES_PER_TOKEN: usize = 4;
 /// About what providers charge for one image.
 const TOKENS_PER_MEDIA: usize = 1_000;
 

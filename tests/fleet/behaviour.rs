@@ -39,7 +39,20 @@ macro_rules! on_both {
     )*};
 }
 
-on_both!(requests, tokens, concurrency, waiting_in_turn, learned_limits, pauses, circuits, budgets, budget_periods);
+on_both!(
+    requests,
+    tokens,
+    concurrency,
+    waiting_in_turn,
+    learned_limits,
+    pauses,
+    circuits,
+    budgets,
+    budget_periods,
+    refunds,
+    raised_balances,
+    waiting_holds_no_budget
+);
 
 fn limited(limits: Limits) -> StackLayer {
     stack("ab").limiter(|layer| layer.limit(target("a"), limits))
@@ -92,6 +105,35 @@ async fn learned_limits(sharing: Sharing) {
     call(&one).await.unwrap();
     a_moment().await;
     assert_eq!(served_by(call(&other).await), "b");
+}
+
+async fn refunds(sharing: Sharing) {
+    let provider = primary([ok().after(secs(1))]);
+    let stack = stack("a").limiter(|_| RateLimitLayer::new(Limits::default().tokens(Rate::new(1_000, secs(400)))));
+    let clients = sharing.pair(stack, &provider).await;
+    let outcomes = timeout(secs(30), join_all(clients.iter().map(|client| send(client, costing(800))))).await.unwrap();
+    assert!(
+        outcomes.iter().all(Result::is_ok) && provider.received("a")[1].at - provider.received("a")[0].at >= secs(1)
+    );
+}
+
+async fn raised_balances(sharing: Sharing) {
+    let plenty = Answer::raw(200, "{\"no\": \"usage\"}").header("x-ratelimit-limit-tokens-day", 1_000);
+    let clients = sharing.pair(stack("ab"), &primary([plenty.header("x-ratelimit-remaining-tokens-day", 990)])).await;
+    for client in clients.iter().cycle().take(8) {
+        assert_eq!(served_by(send(client, costing(300)).await), "a");
+        sleep(ms(50)).await;
+    }
+}
+
+async fn waiting_holds_no_budget(sharing: Sharing) {
+    let stack = limited(Limits::default().requests(Rate::per_minute(30).burst(1)));
+    let [one, other] = sharing
+        .pair(stack.budget(BudgetLayer::new([Budget::tokens("cap", 100)])), &primary([ok().after(secs(1))]))
+        .await;
+    let first = start(&one, costing(60)).await;
+    a_moment().await;
+    assert_eq!([send(&other, costing(60)).await, first.await.unwrap()].map(served_by), ["a", "a"]);
 }
 
 async fn pauses(sharing: Sharing) {
@@ -153,7 +195,7 @@ async fn keys_have_a_prefix_a_version_and_an_expiry_and_hold_no_credential() {
     assert!(keys.lines().count() >= 6 && !keys.contains("SECRET"), "{keys}");
     for key in keys.lines() {
         assert!(key.starts_with("llm-tower:v1:{") && key.matches(['{', '}']).count() == 2, "{key}");
-        assert_eq!(redis.command(&["ttl", key]).trim() == "-1", key.ends_with("account:forever"), "{key}");
+        assert_eq!(redis.command(&["ttl", key]).trim() == "-1", key.ends_with("account:forever:tokens"), "{key}");
     }
 }
 
@@ -161,8 +203,25 @@ async fn keys_have_a_prefix_a_version_and_an_expiry_and_hold_no_credential() {
 #[ignore = "needs redis-server"]
 async fn a_total_stored_in_format_1_is_still_counted() {
     let redis = Redis::start("").await;
-    redis.command(&["hset", "llm-tower:v1:{budgets}:account:cap", "since", "1", "spent", "950"]);
+    redis.command(&["hset", "llm-tower:v1:{budgets}:account:cap:tokens", "since", "1", "spent", "950"]);
     let stack = stack("a").budget(BudgetLayer::new([Budget::tokens("cap", 1_000)])).fleet(&redis.join().await);
     assert_eq!(stack.accounts().unwrap().spent("cap").await, Some(950.0));
     assert_eq!(send(&stack.layer(primary([ok()])), costing(51)).await.unwrap_err().code(), "budget_exceeded");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_budgets_new_period_or_unit_takes_effect() {
+    let redis = Redis::start("").await;
+    let (fleet, tokens) = (redis.join().await, || Budget::tokens("cap", 20));
+    let cases =
+        [(Budget::money("cap", 9.0), true), (tokens(), true), (tokens(), false), (tokens().every(ms(100)), true)];
+    for (budget, fits) in cases {
+        let layer = BudgetLayer::new([budget]).price(target("a"), budget::Price::per_million(1.0, 1.0));
+        assert_eq!(
+            send(&stack("a").budget(layer).fleet(&fleet).layer(primary([ok()])), costing(15)).await.is_ok(),
+            fits
+        );
+        a_moment().await;
+    }
 }

@@ -63,6 +63,18 @@ async fn with_the_store_hung_budgets_refuse_unless_set_the_other_way() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn calls_that_were_waiting_when_the_store_hung_keep_to_the_local_share() {
+    let (provider, six) = (primary([ok().after(secs(1))]), Limits::default().concurrency(6));
+    let client = stack("a").limiter(|_| RateLimitLayer::new(six)).fleet(&Fleet::new(Hung)).layer(provider.clone());
+    let watch = async {
+        sleep(ms(200)).await;
+        provider.open_calls()
+    };
+    let (outcomes, open) = tokio::join!(join_all((0..12).map(|_| call(&client))), watch);
+    assert_eq!((outcomes.iter().flatten().count(), open), (12, 2));
+}
+
 /// Keeps eight callers busy on two members while `trouble` runs, and returns the codes of their failures.
 async fn under_load(
     redis: &mut Redis,

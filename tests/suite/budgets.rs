@@ -38,7 +38,8 @@ async fn rejections_are_free_and_what_may_have_been_billed_stays_spent() {
         [failing_after(&["a"]), Answer::partial_stream(["a"]), Answer::silence()].map(|answer| (answer, 100.0));
     for (answer, cost) in free.into_iter().chain(billed) {
         let stack = budgeted("a", Budget::tokens("cap", 1_000));
-        if let Ok(mut response) = send(&stack.layer(primary([answer])), costing(100).with_max_attempts(1)).await {
+        let request = request().with_estimate(Estimate::exact(90).with_output_cap(10)).with_max_attempts(1);
+        if let Ok(mut response) = send(&stack.layer(primary([answer])), request).await {
             response.body_mut().bytes().await.unwrap_err();
         }
         assert_eq!(spent(&stack).await, cost);
@@ -89,4 +90,13 @@ async fn queued_calls_hold_nothing() {
         budgeted("a", Budget::tokens("cap", 50_000)).limiter(|_| RateLimitLayer::new(Limits::default().concurrency(8)));
     let client = stack.layer(primary([ok().after(secs(1))]));
     assert!(join_all((0..200).map(|_| call(&client))).await.iter().all(Result::is_ok));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_stream_with_no_usage_is_charged_for_its_text() {
+    let stack = budgeted("a", Budget::tokens("cap", 50_000));
+    let answer = Answer::partial_stream(["word"; 9_000]).event(json!({"choices": [{"finish_reason": "stop"}]}));
+    let request = request().with_estimate(Estimate::exact(7));
+    send(&stack.layer(primary([answer])), request).await.unwrap().body_mut().bytes().await.unwrap();
+    assert_eq!(spent(&stack).await, 9_007.0);
 }

@@ -75,3 +75,9 @@ async fn a_broken_stream_ends_in_one_error_event_and_never_cleanly() {
 async fn web_pages_are_refused() {
     assert_eq!(post([ok()], Some("https://example.com"), CHAT).await.0.status, 403);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_compressed_error_is_not_relayed() {
+    let (head, body) = post([Answer::raw(401, "packed").header("content-encoding", "gzip")], None, CHAT).await;
+    assert!(!head.headers.contains_key("content-encoding") && body.contains("the provider answered 401"), "{body}");
+}

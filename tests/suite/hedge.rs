@@ -79,3 +79,10 @@ async fn a_leg_that_was_never_sent_costs_nothing() {
     assert_eq!([call(&client).await, call(&client).await].map(served_by), ["a", "b"]);
     assert_eq!(budget.handle().spent("cap").await, Some(30.0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_hedge_leaves_its_target_to_fall_back_on() {
+    let client =
+        hedged().budget(BudgetLayer::new([Budget::tokens("cap", 100)])).layer(primary([status(401).after(secs(9))]));
+    assert_eq!(served_by(send(&client, costing(60)).await), "b");
+}

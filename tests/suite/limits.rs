@@ -262,3 +262,12 @@ async fn one_members_overload_does_not_pause_its_group() {
         stack("ab").limiter(|it| it.shared_limit("both", ["a", "b"].map(target), Limits::default().concurrency(9)));
     assert_eq!(served_by(call(&stack.layer(primary([status(503).header("retry-after", 300)]))).await), "b");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_huge_output_cap_costs_one_bucket_at_most_and_nothing_if_it_is_rejected() {
+    for (answer, left) in [(status(400), 990.0), (Answer::raw(200, "{\"no\": \"usage\"}"), 0.0)] {
+        let (client, balances) = limited(tokens(1_000), &primary([answer]));
+        let _ = send(&client, request().with_estimate(Estimate::exact(10).with_output_cap(999_999_999))).await;
+        assert_eq!(balances.status(&target("a")).tokens, Some(left));
+    }
+}

@@ -36,6 +36,12 @@ if call.op == 'hold' then
     return
   end
   for i, charge in ipairs(call.charges) do
+    -- The period may have been changed since the account was opened.
+    if charge[3] > 0 then
+      redis.call('PEXPIREAT', KEYS[i + 2], whole((read(i, 'since') or now) + charge[3]))
+    else
+      redis.call('PERSIST', KEYS[i + 2])
+    end
     if (read(i, 'spent') or 0) + charge[1] > charge[2] then
       return i - 1
     end

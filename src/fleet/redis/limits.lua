@@ -1,10 +1,10 @@
 -- One target's buckets, pause and concurrency leases.
 --
--- A claim takes its cost at once, even into debt, and is told when the debt before it will be paid.
--- That serves the whole fleet in order of arrival, and nobody polls for a bucket.
-local buckets, claims, leases, line, seen = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
+-- A claim takes its cost at once, even into debt, and notes the running total of all that has been taken.
+-- Its turn comes when the debt up to that total is paid, so the whole fleet is served in order of arrival.
+local buckets, claim, leases, line, seen = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local HOUR, PROBE_INTERVAL, LINE_LIFE, HEADROOM = 3600000, 300000, 1000, 0.03
-local PACKING = '<dddd'
+local FOUR, FIVE = '<dddd', '<ddddd'
 
 if call.op == 'renew' then
   keep(leases, call.id, call.lease)
@@ -12,16 +12,22 @@ if call.op == 'renew' then
 end
 
 -- Fields c1 to c4 are the configured buckets and l1 to l4 the learned ones.
-local FIELDS = { 'c1', 'c2', 'c3', 'c4', 'l1', 'l2', 'l3', 'l4', 'paused', 'probe' }
+local FIELDS = { 'c1', 'c2', 'c3', 'c4', 'l1', 'l2', 'l3', 'l4', 'paused', 'probe', 'reported', 'taken' }
 local stored = redis.call('HMGET', buckets, unpack(FIELDS))
-local paused, probe = tonumber(stored[9]) or 0, tonumber(stored[10]) or 0
+local paused, probe, reported = tonumber(stored[9]) or 0, tonumber(stored[10]) or 0, tonumber(stored[11]) or 0
+---@type number[]
+local taken = stored[12] and { struct.unpack(FOUR, stored[12]) } or { 0, 0, 0, 0 }
+-- The four totals once this claim had taken its cost, and when that was.
+---@type number[]|false
+local place = redis.call('GET', claim)
+place = place and { struct.unpack(FIVE, place) }
 
 ---@type table<integer, {capacity: number, per_second: number, level: number}>
 local meters = {}
 for i = 1, 8 do
   local meter = i <= 4 and call.limits[i] ~= cjson.null and call.limits[i] or nil
   if stored[i] and (meter or i > 4) then
-    local capacity, per_second, level, at = struct.unpack(PACKING, stored[i])
+    local capacity, per_second, level, at = struct.unpack(FOUR, stored[i])
     meter = meter or { capacity = capacity, per_second = per_second }
     meter.level = math.min(meter.capacity, level + math.max(0, now - at) * meter.per_second / 1000)
   end
@@ -29,10 +35,11 @@ for i = 1, 8 do
 end
 
 local function save()
-  local fields, life = { 'paused', whole(paused), 'probe', whole(probe) }, math.max(HOUR, paused - now)
+  local totals, life = struct.pack(FOUR, unpack(taken, 1, 4)), math.max(HOUR, paused - now)
+  local fields = { 'paused', whole(paused), 'probe', whole(probe), 'reported', whole(reported), 'taken', totals }
   for i, meter in pairs(meters) do
     fields[#fields + 1] = FIELDS[i]
-    fields[#fields + 1] = struct.pack(PACKING, meter.capacity, meter.per_second, meter.level, now)
+    fields[#fields + 1] = struct.pack(FOUR, meter.capacity, meter.per_second, meter.level, now)
     life = math.max(life, (meter.capacity - meter.level) * 1000 / meter.per_second)
   end
   redis.call('HSET', buckets, unpack(fields))
@@ -45,24 +52,29 @@ if call.op == 'settle' then
       redis.call('ZREM', key, call.id)
     end
   end
-  local turn = tonumber(redis.call('ZSCORE', claims, call.id))
-  if not turn then
+  if not place then
     return
   end
-  redis.call('ZREM', claims, call.id)
+  redis.call('DEL', claim)
+  -- A report on a later call has already counted this one.
+  local is_news, was_sent = place[5] >= reported, call.refund[1] == 0
   for i, meter in pairs(meters) do
-    meter.level = math.min(meter.capacity, meter.level + call.refund[(i - 1) % 4 + 1])
+    if i <= 4 or is_news or not was_sent then
+      meter.level = math.min(meter.capacity, meter.level + call.refund[(i - 1) % 4 + 1])
+    end
   end
   for i, report in ipairs(call.reported) do
-    if report ~= cjson.null then
-      -- A report cannot know of claims made since, so it only ever lowers a level.
-      report.level = math.min(report.level, report.capacity, meters[i + 4] and meters[i + 4].level or math.huge)
-      meters[i + 4] = report
+    if not was_sent then
+      -- Otherwise the claims ahead of it would take its refund for their own.
+      taken[i] = taken[i] - call.refund[i]
+    elseif report ~= cjson.null and is_news then
+      report.level = math.min(report.capacity, report.level - math.max(0, taken[i] - place[i]))
+      meters[i + 4], reported = report, place[5]
     end
   end
   if call.pause > 0 then
     paused, probe = math.max(paused, now + call.pause), now + PROBE_INTERVAL
-  elseif call.succeeded and turn - HOUR == probe - PROBE_INTERVAL and paused - now > PROBE_INTERVAL then
+  elseif call.succeeded and place[5] == probe - PROBE_INTERVAL and paused - now > PROBE_INTERVAL then
     paused = 0
   end
   save()
@@ -77,20 +89,27 @@ if now < paused then
   save()
 end
 
-local turn = tonumber(redis.call('ZSCORE', claims, call.id))
-local wait = turn and turn - HOUR - now or 0
-if not turn then
-  for i, meter in pairs(meters) do
-    local which = (i - 1) % 4 + 1
-    local needed = math.min(meter.capacity, call.cost[which] + (which > 1 and HEADROOM * meter.capacity or 0))
-    wait = math.max(wait, math.ceil((needed - meter.level - 1e-6) * 1000 / meter.per_second))
-    meter.level = meter.level - call.cost[which]
+local is_new, wait = not place, 0
+if is_new then
+  for i = 1, 4 do
+    taken[i] = taken[i] + call.cost[i]
   end
+  place = { taken[1], taken[2], taken[3], taken[4], now }
+end
+for i, meter in pairs(meters) do
+  local which = (i - 1) % 4 + 1
+  local cost = i <= 4 and call.cost[which] or math.min(call.cost[which], meter.capacity)
+  meter.level = meter.level - (is_new and cost or 0)
+  local before_it = meter.level + cost + taken[which] - place[which]
+  local needed = math.min(meter.capacity, cost + (which > 1 and HEADROOM * meter.capacity or 0))
+  wait = math.max(wait, math.ceil((needed - before_it - 1e-6) * 1000 / meter.per_second))
+end
+if is_new then
   if wait > call.max_wait then
     return { 'busy', wait }
   end
   save()
-  keep(claims, call.id, HOUR + wait)
+  redis.call('SET', claim, struct.pack(FIVE, unpack(place)), 'PX', whole(HOUR + wait))
 end
 if wait > 0 then
   return { 'reserved', wait }

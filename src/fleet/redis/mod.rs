@@ -78,7 +78,7 @@ impl RedisStore {
         call["limits"] = json!(claim.limits);
         call["concurrency"] = claim.concurrency.unwrap_or(0).into();
         call["lease"] = millis(LEASE).into();
-        let names = ["buckets", "claims", "leases", "line", "seen"];
+        let names = ["buckets", &format!("claim:{}", claim.id), "leases", "line", "seen"];
         self.link.run(&self.invoke(&LIMITS, &format!("limit:{}", claim.key), &names, &call)).await
     }
 
