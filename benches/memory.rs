@@ -1,4 +1,4 @@
-//! Heap memory for a long stream, a long queue and a flood of model names.
+//! Heap memory for a long stream, a long queue, many streams and a flood of model names.
 
 mod support;
 
@@ -59,6 +59,17 @@ fn many_names(names: u32) -> f64 {
     measure(|| in_virtual_time(0, run)).bytes_max as f64 / MB
 }
 
+/// The heap that is still in use after the soak's streams, 1,000 at a time, in virtual time.
+fn left_behind(streams: usize) -> f64 {
+    let client = stack("ab").layer(faults::provider());
+    let relay = async |_| match send(&client, stream_request()).await {
+        Ok(response) => drain(response.into_http().body_mut()).await.0.len(),
+        Err(_) => 0,
+    };
+    let run = futures_util::stream::iter(0..streams).map(&relay).buffer_unordered(1_000).count();
+    measure(|| _ = in_virtual_time(0, run)).bytes_current as f64 / MB
+}
+
 fn main() {
     let stream = long_stream();
     println!("A 100 MB live stream: {stream:.2} MB at the peak");
@@ -68,6 +79,8 @@ fn main() {
         "10,000 queued calls: {:.3} s and {:.1} MB; 100,000: {:.3} s and {:.1} MB",
         short[0], short[1], long[0], long[1]
     );
+    let [_, few, lots] = [2_000, 10_000, 100_000].map(left_behind);
+    println!("Left after 10,000 streams with faults: {few:.3} MB; after 100,000: {lots:.3} MB");
     let [some, many] = [200_000, 1_000_000].map(many_names);
     println!("200,000 model names: {some:.0} MB at the peak; 1,000,000: {many:.0} MB");
     println!(

@@ -5,30 +5,11 @@ mod support;
 
 use std::collections::BTreeMap;
 
+use support::faults::{self, TOKENS};
 use support::process::Gateway;
 use support::*;
 
 const STREAMS: usize = 1_000;
-const TOKENS: usize = 20;
-
-fn tokens(count: usize) -> Answer {
-    (0..count).fold(Answer::partial_stream([]), |answer, _| answer.token(ms(fastrand::u64(100..400)), "x"))
-}
-
-fn faulty() -> Answer {
-    match fastrand::u8(..100) {
-        0 => Answer::reset(),
-        1 => Answer::silence(),
-        2 | 3 => status(503),
-        4 => status(500),
-        5 => tokens(5).then_reset(),
-        6 => tokens(5).then_hang(),
-        7 => tokens(5).event(json!({"error": {"message": "Overloaded"}})),
-        8 => tokens(0).event(json!({"error": {"message": "Overloaded"}})),
-        9 if fastrand::u8(..50) == 0 => throttle(1),
-        _ => tokens(TOKENS).finish().event("[DONE]"),
-    }
-}
 
 async fn stream(http: &reqwest::Client, url: &str) -> Result<&'static str, BoxError> {
     let response =
@@ -53,7 +34,7 @@ fn resident_mb(process: u32) -> f64 {
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let length = secs(std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(300));
-    let provider = primary([]).respond("a", |_| faulty()).respond("b", |_| tokens(TOKENS).finish().event("[DONE]"));
+    let provider = faults::provider();
     let server = provider.serve().unwrap();
     let routes = "routes.chat.targets = ['acme/a', 'acme/b']\ntimeouts = { first_token = '5s', idle = '5s' }";
     let gateway = Gateway::start(&format!("providers.acme.base_url = '{}'\n{routes}", server.url()), &[]);

@@ -4,6 +4,7 @@
 
 #[path = "../../tests/common/mod.rs"]
 mod common;
+pub mod faults;
 pub mod metered;
 
 pub use common::*;
