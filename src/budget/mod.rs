@@ -26,8 +26,8 @@ use crate::{Classified, ModelError, ModelRequest, Scope, Target};
 ///
 /// Each attempt holds the most that it may cost and then settles from its usage, so concurrent calls
 /// cannot overshoot together. Put it below Retry, so that every attempt is counted, and below the
-/// limiter, so that calls in its queue hold nothing. Clones, and all
-/// services made from them, share the accounts.
+/// limiter, so that calls in its queue hold nothing. Clones, and all services made from them, share the
+/// accounts.
 ///
 /// ```
 /// use llm_tower::budget::{Budget, Price};

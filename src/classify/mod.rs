@@ -97,8 +97,7 @@ impl<A> ClassifyLayer<A> {
     /// Adds a rule, after those added before it and ahead of the built-in ones.
     #[must_use]
     pub fn classifier(mut self, classifier: impl Classifier) -> Self {
-        Arc::make_mut(&mut self.settings).classifiers =
-            [&self.settings.classifiers[..], &[Arc::new(classifier)]].concat().into();
+        Arc::make_mut(&mut self.settings).classifiers.push(Arc::new(classifier));
         self
     }
 

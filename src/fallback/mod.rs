@@ -56,7 +56,9 @@ impl<P> FallbackLayer<P> {
     /// `content_filtered` and `budget_exceeded`. Cancellations and the application's errors never do.
     #[must_use]
     pub fn move_on(self, kind: Kind, moves_on: bool) -> Self {
-        Self::with(self.0.routes.clone(), self.0.moves_on.clone().into_iter().chain([(kind, moves_on)]).collect())
+        let mut kinds = self.0.moves_on.clone();
+        kinds.insert(kind, moves_on);
+        Self::with(self.0.routes.clone(), kinds)
     }
 
     fn moves_on(&self, kind: Kind) -> bool {

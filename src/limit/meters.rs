@@ -50,11 +50,11 @@ pub(super) struct Meters {
 
 impl Meters {
     pub(super) fn new(limits: &Limits, now: Instant) -> Self {
-        let gauge = |meter| {
-            Some(Gauge { meter, bucket: Bucket::full(limits.rates.get(meter).copied()??, now), reported_by: None })
+        let gauge = |(meter, rate): (usize, Option<Rate>)| {
+            Some(Gauge { meter, bucket: Bucket::full(rate?, now), reported_by: None })
         };
         Self {
-            gauges: (0..METERS).filter_map(gauge).collect(),
+            gauges: limits.rates.into_iter().enumerate().filter_map(gauge).collect(),
             concurrency: limits.concurrency,
             share: 1.0,
             serial: 0,

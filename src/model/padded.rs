@@ -1,4 +1,4 @@
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 
 /// Gives a value cache lines of its own. A lock or a reference count that every call writes then does not
 /// cost other threads their copy of the settings beside it.
@@ -18,5 +18,11 @@ impl<T> Deref for Padded<T> {
     #[inline]
     fn deref(&self) -> &T {
         &self.0
+    }
+}
+
+impl<T> DerefMut for Padded<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
     }
 }

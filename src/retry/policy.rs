@@ -122,7 +122,8 @@ impl RetryPolicy {
         let used = now.tally.kinds.iter().filter(|&&kind| kind == error.kind()).count() as u32 + 1;
         let allowed = if max_wait.is_some() { strategy.before_fallback } else { strategy.attempts };
         // The try that is due as the time runs out is still made if an open circuit puts it off.
-        let elapsed = now.elapsed.saturating_sub(Duration::from_secs(error.is_refusal().into()));
+        let grace = if error.is_refusal() { Duration::from_secs(1) } else { Duration::ZERO };
+        let elapsed = now.elapsed.saturating_sub(grace);
         let persists_for = strategy.persist.filter(|_| max_wait.is_none()).map(|time| time.saturating_sub(elapsed));
         let persists_for = persists_for.filter(|time| !time.is_zero());
         if used >= allowed && persists_for.is_none() && !awaits_probe(error) {
