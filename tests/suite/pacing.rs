@@ -73,6 +73,24 @@ fn no_request_is_lost_to_providers_that_are_drawn_at_random() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_call_that_is_always_one_too_many_gets_a_slot_though_waits_are_stated() {
+    fastrand::seed(253);
+    let burst = Shape::Bucket {
+        burst: 7.0,
+        per_second: 1.94,
+    };
+    let batch = Batch {
+        shapes: vec![Shape::Concurrency(16), burst],
+        requests: 2_500,
+        workers: 17,
+        latency: 11.2,
+        states_waits: true,
+        ..Batch::usual()
+    };
+    assert_eq!(batch.through_the_stack().await.lost, 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn twenty_thousand_calls_at_once_all_pass_a_sliding_window_told_or_not() {
     fastrand::seed(1);
     for limits in [

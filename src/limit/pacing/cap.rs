@@ -39,7 +39,8 @@ struct Guess {
     /// How far trials have raised it.
     raised: u32,
     accepted: u32,
-    accepted_at_last_trial: u32,
+    /// How many calls must have been accepted for a trial to go before its time.
+    early_trial_from: u32,
     next_trial: Instant,
     trial_gap: Duration,
 }
@@ -62,10 +63,7 @@ impl Cap {
     pub(super) fn opening(&self, in_flight: u32) -> Opening {
         match &self.guess {
             Some(guess) if in_flight > guess.calls => Opening::WhenACallEnds,
-            Some(guess)
-                if in_flight == guess.calls
-                    && guess.accepted - guess.accepted_at_last_trial < ACCEPTED_PER_TRIAL =>
-            {
+            Some(guess) if in_flight == guess.calls && guess.accepted < guess.early_trial_from => {
                 Opening::At(guess.next_trial)
             }
             _ => Opening::Now,
@@ -75,9 +73,17 @@ impl Cap {
     /// Notes that a call joins this many in flight.
     pub(super) fn release(&mut self, in_flight: u32, now: Instant) {
         if let Some(guess) = self.guess.as_mut().filter(|guess| in_flight >= guess.calls) {
-            guess.accepted_at_last_trial = guess.accepted;
+            guess.early_trial_from = guess.accepted.saturating_add(ACCEPTED_PER_TRIAL);
             guess.trial_gap = (guess.trial_gap * 2).min(LONGEST_TRIAL_GAP);
             guess.next_trial = now + guess.trial_gap;
+        }
+    }
+
+    /// With one caller too many, the same call makes every trial. So the next waits for its time, which
+    /// grows until that call finds a slot first.
+    pub(super) fn space_out_trials(&mut self) {
+        if let Some(guess) = &mut self.guess {
+            guess.early_trial_from = u32::MAX;
         }
     }
 
@@ -135,7 +141,7 @@ impl Cap {
             calls: self.most_accepted,
             raised: 0,
             accepted: 0,
-            accepted_at_last_trial: 0,
+            early_trial_from: ACCEPTED_PER_TRIAL,
             next_trial: now + FIRST_TRIAL_GAP,
             trial_gap: FIRST_TRIAL_GAP,
         });

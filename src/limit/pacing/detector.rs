@@ -18,6 +18,7 @@ const THRESHOLD: f64 = 6.0;
 const FEWEST_STRAYS: f64 = 0.005;
 const MOST_STRAYS: f64 = 0.35;
 const NOTICEABLE_STRAYS: f64 = 0.02;
+const COMMON_STRAYS: f64 = 0.15;
 const WINDOW: f64 = 400.0;
 /// The first guess counts as if this many calls had shown it.
 const FIRST_GUESS: f64 = 0.02;
@@ -77,6 +78,10 @@ impl Detector {
 
     pub(super) fn knows_of_strays(&self) -> bool {
         self.stray_share > NOTICEABLE_STRAYS
+    }
+
+    pub(super) fn strays_are_common(&self) -> bool {
+        self.stray_share > COMMON_STRAYS
     }
 
     /// Whether no recent 429 is still unexplained.

@@ -3,6 +3,7 @@
 //! | Part | Question |
 //! |---|---|
 //! | [`verdicts`] | Which calls did the provider let in, in the order sent? |
+//! | [`window`] | How many may be out before that is known? |
 //! | [`detector`] | Are these 429s strays, or is the provider full? |
 //! | [`cap`] | Is it full of calls in flight? |
 //! | [`door`] | If not, when is it worth asking again? |
@@ -18,3 +19,4 @@ mod pace;
 pub(super) mod pacer;
 mod sizes;
 pub(super) mod verdicts;
+mod window;

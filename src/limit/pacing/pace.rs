@@ -46,10 +46,14 @@ const EARLY: f64 = 0.25;
 
 /// A rate that differs from the last by more than this factor is a new limit, and not a better measure.
 const NEW_LIMIT: f64 = 1.6;
+/// A risen rate counts as if this many calls had shown it, so that one short cycle does not undo it.
+const RISEN_WEIGHT: f64 = 20.0;
 /// A provider that is shut for longer has a window, which can be used up at any speed.
 const BRIEF: Duration = Duration::from_millis(2_500);
 /// An outage looks like a very low limit. So below this many calls a second, the rate at most halves at a time.
 const SLOW: f64 = 1.0;
+/// The most that a rate is lifted by at a time, when other clients seem to crowd it out.
+const CROWDED_LIFT: f64 = 1.25;
 /// The first rate comes from about this much of the time before.
 const LOOK_BACK: Duration = Duration::from_secs(60);
 /// A minute refills any limit that is only a speed.
@@ -134,8 +138,8 @@ impl Learned {
         {
             // The limit has risen, to somewhere between the cycle's average and its last pace.
             self.per_second = (cycle.accepted / length * self.per_second * speed_up).sqrt();
-            self.accepted = 0.0;
-            self.seconds = 0.0;
+            self.accepted = RISEN_WEIGHT;
+            self.seconds = RISEN_WEIGHT / self.per_second;
             return;
         }
         let is_early = self.progress(cycle, ended) < EARLY;
@@ -154,6 +158,16 @@ impl Learned {
             self.experience = cycle.accepted;
         }
         self.per_second = measured.max(SLOW.min(self.per_second / 2.0));
+        self.resist_crowding(shut_for);
+    }
+
+    /// A provider that had room again after `shut_for` takes about a call in each such time. If we got
+    /// less, other clients of the key are crowding us out, so the rate is lifted towards that.
+    fn resist_crowding(&mut self, shut_for: Duration) {
+        let offered = 1.0 / shut_for.as_secs_f64();
+        if offered <= SLOW && offered > self.per_second {
+            self.per_second = offered.min(self.per_second * CROWDED_LIFT);
+        }
     }
 }
 

@@ -14,22 +14,23 @@ use super::door::{Grounds, ShutDoor};
 use super::pace::{Cycle, Pace};
 use super::sizes::{Sizes, is_large};
 use super::verdicts::{Sent, Throttle, Verdict, Verdicts};
+use super::window::Window;
 use crate::limit::opening::Opening;
 use crate::types::bucket::{Bucket, Rate};
 use crate::types::error::ModelError;
 
-/// Calls that may be out with no verdict yet. Each accepted call allows one more, as in TCP's slow start.
-const FIRST_WINDOW: usize = 1_000;
-const SMALLEST_WINDOW: usize = 2;
 /// A provider that is shut for longer than this had an outage, which says nothing of its rate.
 const OUTAGE: Duration = Duration::from_secs(150);
 /// One 429 that states a wait is believed, though it may be a stray, at most twice in ten minutes.
 const LONE_WAITS: Rate = Rate::refilling(2.0, 1.0 / 300.0);
 /// With more calls in flight than this, it is not: the next call will soon tell.
 const QUIET: u32 = 8;
+/// A call that was always one too many for this many 429s in a row, or twice as many in all, sets a cap.
 const TRIES_TO_BE_CROWDED_OUT: u32 = 3;
 /// Once calls agree that a provider which states waits is full, one 429 is enough for this many more times.
 const UNCONFIRMED_ALARMS: u32 = 8;
+/// After this many tries, a 429 may be the request's own fault, and is never enough alone.
+const CREDIBLE_TRIES: u32 = 2;
 
 /// What a throttled call should do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,8 +39,8 @@ pub(in crate::limit) enum Advice {
     BackOff,
     /// Nobody passes. It waits about this long in the queue, and the attempt does not count.
     Queue(Duration),
-    /// It went above the cap, or nobody has passed since the last 429. It backs off by itself, and the
-    /// attempt does not count.
+    /// It went above the cap, nobody has passed since the last 429, or 429s are common. It backs off by
+    /// itself, and the attempt does not count.
     Probe,
 }
 
@@ -62,7 +63,7 @@ pub(in crate::limit) struct Pacer {
     sizes: Sizes,
     /// `None` while the door is open. With it, the cycle that ended when it shut.
     shut: Option<(ShutDoor, Option<Cycle>)>,
-    window: usize,
+    window: Window,
     /// Calls that may go and have not yet left.
     released: usize,
     /// When the first 429 since the last accepted call came.
@@ -81,7 +82,7 @@ impl Pacer {
             pace: Pace::default(),
             sizes: Sizes::default(),
             shut: None,
-            window: FIRST_WINDOW,
+            window: Window::default(),
             released: 0,
             throttled_since: None,
             last_throttled_call: None,
@@ -105,9 +106,10 @@ impl Pacer {
         match self.door() {
             Some(_) if unjudged > 0 => after_next_verdict(),
             Some(door) => Opening::At(door.next_probe),
-            None if unjudged >= self.window || self.is_about_to_be_full() => after_next_verdict(),
-            None if self.cap.calls().is_some() => self.cap.opening(in_flight),
-            None => self.pace.opening(),
+            None if self.window.is_full(unjudged) || self.is_about_to_be_full() => {
+                after_next_verdict()
+            }
+            None => self.cap.opening(in_flight).max(self.pace.opening()),
         }
     }
 
@@ -182,6 +184,7 @@ impl Pacer {
     #[inline]
     pub(in crate::limit) fn send(&mut self, in_flight: u32, size: f64, now: Instant) -> Sent {
         self.released -= 1;
+        self.window.sent(self.verdicts.unjudged() + 1);
         self.verdicts
             .send(in_flight - self.released as u32, size, now)
     }
@@ -201,6 +204,7 @@ impl Pacer {
 
     pub(in crate::limit) fn throttled(&mut self, sent: Sent, throttle: Throttle) -> Advice {
         let now = throttle.came_at;
+        let tries = throttle.tries;
         let stated_wait = throttle.stated_wait.unwrap_or_default();
         self.judge(now.min(sent.at + self.verdicts.patience() / 2));
         let nobody_passed_since = self.throttled_since.is_some();
@@ -208,7 +212,7 @@ impl Pacer {
         let will_shut = self.speaks_alone(sent, &throttle) || self.is_as_good_as_agreed(&throttle);
 
         // A provider that is quite full throttles every size alike.
-        if throttle.tries <= 1 && self.shut.is_none() && !self.is_about_to_be_full() {
+        if tries <= 1 && self.shut.is_none() && !self.is_about_to_be_full() {
             self.sizes.throttled(sent.size);
         }
         self.pace.refund(self.sizes.turns(sent.size), now);
@@ -216,12 +220,14 @@ impl Pacer {
             .record(sent, Verdict::Throttled(Box::new(throttle)));
         self.judge(now);
 
+        // Where many calls are throttled, it takes twice as many 429s to show a request's own fault.
+        let is_bad_luck = self.detector.strays_are_common() && tries.is_multiple_of(2);
         let is_over_cap = was_capped || self.cap.is_exceeded_by(sent.in_flight);
         if let Some(door) = self.door() {
             Advice::Queue(door.wait(now).max(stated_wait))
         } else if will_shut || self.is_about_to_be_full() || is_over_cap && stated_wait.is_zero() {
             Advice::Queue(stated_wait)
-        } else if is_over_cap || nobody_passed_since {
+        } else if is_over_cap || nobody_passed_since || is_bad_luck {
             Advice::Probe
         } else {
             Advice::BackOff
@@ -237,7 +243,10 @@ impl Pacer {
         now: Instant,
     ) -> Option<Duration> {
         let has_cause = is_large(size) && attempts > 1 && self.sizes.limit_is_on_tokens();
-        has_cause.then(|| self.pace.skip(size * f64::from(attempts - 1).powi(2), now) - now)
+        has_cause.then(|| {
+            let turns = size * f64::from(attempts - 2).exp2();
+            self.pace.skip(turns, now) - now
+        })
     }
 
     /// Takes in the verdicts that are due.
@@ -257,7 +266,7 @@ impl Pacer {
 impl Pacer {
     fn learn_from_acceptance(&mut self, sent: Sent) {
         self.throttled_since = None;
-        self.window = self.window.saturating_add(1);
+        self.window.accepted();
         match self.door() {
             None => {
                 self.detector.accepted();
@@ -288,14 +297,18 @@ impl Pacer {
         }
         // A failed trial shows only what the cap expects.
         if self.cap.is_exceeded_by(sent.in_flight) {
+            if is_same_call {
+                self.cap.space_out_trials();
+            }
             return;
         }
-        // One request never speaks for the target, however often it is throttled.
+        // With a caller or two too many, the same ones get all the 429s. A cap costs the others little.
+        let tries_needed = TRIES_TO_BE_CROWDED_OUT * if is_same_call { 1 } else { 2 };
+        if throttle.tries >= tries_needed && self.cap.is_record(sent) {
+            return self.cap.guess(throttle.came_at);
+        }
+        // Otherwise one request never speaks for the target, however often it is throttled.
         if is_same_call {
-            // But with one caller too many, that one gets all the 429s. A cap costs the others little.
-            if throttle.tries == TRIES_TO_BE_CROWDED_OUT && self.cap.is_record(sent) {
-                self.cap.guess(throttle.came_at);
-            }
             return;
         }
         self.cap.throttled(sent, self.detector.is_calm());
@@ -349,7 +362,8 @@ impl Pacer {
     fn is_as_good_as_agreed(&self, throttle: &Throttle) -> bool {
         let has_record = self.unconfirmed_alarms_left > 0
             && (self.sizes.limit_is_on_tokens() || !self.detector.knows_of_strays());
-        has_record && throttle.tries <= 1 && throttle.stated_wait.is_some()
+        let is_credible = has_record || self.sizes.limit_is_surely_on_tokens();
+        is_credible && throttle.tries <= CREDIBLE_TRIES && throttle.stated_wait.is_some()
     }
 
     /// A 429 for a large request, or at a pace just above the known rate, may well be ours, so such calls say
@@ -397,7 +411,7 @@ impl Pacer {
         }
         let in_patience =
             self.pace.per_second(probed_at).unwrap_or(0.0) * self.verdicts.patience().as_secs_f64();
-        self.window = SMALLEST_WINDOW.max(in_patience as usize / 2);
+        self.window.restart(in_patience as usize / 2);
     }
 }
 

@@ -7,6 +7,8 @@ const USUAL_WINDOW: f64 = 200.0;
 const THROTTLED_WINDOW: f64 = 10.0;
 /// A request is large from this many times the usual size.
 const LARGE: f64 = 1.25;
+/// Chance seldom makes the throttled requests this large on average.
+const SURELY_LARGE: f64 = 1.5;
 const LARGEST: f64 = 20.0;
 /// One throttled request counts as this large at most, so that it cannot decide alone.
 const MOST_FROM_ONE: f64 = 3.0;
@@ -50,6 +52,10 @@ impl Sizes {
 
     pub(super) fn limit_is_on_tokens(&self) -> bool {
         is_large(self.throttled)
+    }
+
+    pub(super) fn limit_is_surely_on_tokens(&self) -> bool {
+        self.throttled >= SURELY_LARGE
     }
 
     /// How many turns of the pace a request of this size takes.
