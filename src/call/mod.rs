@@ -67,6 +67,7 @@ pub(crate) mod ending;
 pub(crate) mod event;
 pub(crate) mod forward;
 pub(crate) mod guarded;
+mod history;
 pub(crate) mod hook;
 pub(crate) mod lane;
 pub(crate) mod layer;

@@ -1,4 +1,4 @@
-//! The state that all layers share for one call: its bounds, its attempts and its audience.
+//! The state that all layers share for one call: its identity and its bounds.
 
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,12 +12,11 @@ use tokio::time::Instant;
 use tracing::Span;
 use tracing::field::Empty;
 
-use super::event::{Event, Observer};
-use super::hook::contain;
+use super::event::Observer;
 use super::scope::{RunId, Scope};
 use super::settings::CallSettings;
-use crate::types::attempt::{Action, Attempt};
-use crate::types::error::{Listing, ModelError};
+use crate::types::attempt::Attempt;
+use crate::types::error::ModelError;
 use crate::types::kind::Kind;
 use crate::types::target::Target;
 use crate::types::time::later;
@@ -25,35 +24,33 @@ use crate::types::usage::Usage;
 
 pub(crate) const DEFAULT_DEADLINE: Duration = Duration::from_secs(20 * 60);
 pub(crate) const DEFAULT_MAX_ATTEMPTS: u32 = 12;
-/// Attempts past this many still happen, and are not listed.
-const MAX_LISTED: usize = 256;
 
 /// One call, across all its attempts and all layers. Clones are the same call.
 ///
 /// Get it from [`ModelRequest::call`](crate::ModelRequest::call). Observers hear
 /// [`Event::CallEnded`] when the last clone is dropped, so do not keep one.
 #[derive(Clone)]
-pub struct Call(Arc<Inner>);
+pub struct Call(pub(super) Arc<Inner>);
 
 /// Refers to a call without keeping it from ending.
 #[derive(Clone)]
 pub(crate) struct WeakCall(Weak<Inner>);
 
-struct Inner {
+pub(super) struct Inner {
     id: OnceLock<u64>,
-    started: Instant,
+    pub started: Instant,
     /// The layers are still in their first `Service::call`, so the call has not waited for anything.
     is_starting: AtomicBool,
-    span: Span,
+    pub span: Span,
     /// Whether anyone hears events. If not, a success need not be timed or described.
-    is_observed: AtomicBool,
+    pub is_observed: AtomicBool,
     /// Whether any failure is listed, which most calls can then tell without the lock.
-    has_failed: AtomicBool,
-    state: Mutex<State>,
+    pub has_failed: AtomicBool,
+    pub state: Mutex<State>,
 }
 
 #[derive(Default)]
-struct State {
+pub(super) struct State {
     deadline: Option<Instant>,
     max_attempts: Option<u32>,
     /// The bounds of retry policies, which hold where the request sets none.
@@ -63,7 +60,7 @@ struct State {
     /// Stands in for the run of a call that has no scope.
     own_run: Option<Scope>,
     tenant: Option<Arc<str>>,
-    observers: Vec<Arc<dyn Observer>>,
+    pub observers: Vec<Arc<dyn Observer>>,
     /// The task that enforces the bounds, which must hear when they tighten.
     enforcer: Option<Waker>,
     sent: u32,
@@ -72,9 +69,9 @@ struct State {
     /// Time that the default deadline does not count: past holds, and since when how many are under way.
     held_for: Duration,
     holds: Option<(Instant, u32)>,
-    failures: Vec<Attempt>,
+    pub failures: Vec<Attempt>,
     /// The answer that went to the caller, unless something has failed since.
-    delivered: Option<(Target, Completion)>,
+    pub delivered: Option<(Target, Completion)>,
 }
 
 /// Whether an answer is complete, and its usage.
@@ -149,7 +146,6 @@ fn tighten<T: Ord>(bound: &mut Option<T>, tighter: Option<T>) {
     *bound = bound.take().into_iter().chain(tighter).min();
 }
 
-/// Its identity and its bounds.
 impl Call {
     pub(super) fn start(target: &Target, settings: Option<&CallSettings>) -> Self {
         let span = tracing::info_span!(
@@ -357,139 +353,10 @@ impl Call {
     }
 }
 
-/// Its history and its audience.
-impl Call {
-    /// Lists a failure among the attempts and tells the observers, unless a layer below has. Either way
-    /// the error comes back with all attempts so far.
-    pub fn record_failure(&self, mut error: ModelError, target: &Target) -> ModelError {
-        if !self.has_recorded(&error) {
-            let target = error.target().unwrap_or(target).clone();
-            let attempt = error.to_attempt(&target, self.0.started.elapsed());
-            let mut state = self.0.state.lock();
-            let index = state.failures.len();
-            if index < MAX_LISTED {
-                state.failures.push(attempt);
-            }
-            state.delivered = None;
-            self.0.has_failed.store(true, Relaxed);
-            drop(state);
-            error = error.with_target(target.clone());
-            error.set_listing(Listing::At {
-                call: self.id(),
-                index,
-            });
-            self.emit(&Event::Failed {
-                target: &target,
-                error: &error,
-            });
-        }
-        error.set_attempts(self.attempts());
-        error
-    }
-
-    /// False also for the error of another call, such as one that a layer made on the side.
-    pub(super) fn has_recorded(&self, error: &ModelError) -> bool {
-        match error.listing() {
-            Listing::NotYet => false,
-            Listing::At { call, .. } => call == self.id(),
-            Listing::Never => true,
-        }
-    }
-
-    /// Notes what is done about a failure that is recorded.
-    pub fn record_action(&self, error: &ModelError, action: Action) {
-        let Listing::At { index, .. } = error.listing() else {
-            return;
-        };
-        if self.has_recorded(error)
-            && let Some(attempt) = self.0.state.lock().failures.get_mut(index)
-        {
-            attempt.action = action;
-            attempt.postponed = error.postponed_until();
-        }
-    }
-
-    /// The attempts that have failed so far, in order.
-    #[inline]
-    pub fn attempts(&self) -> Vec<Attempt> {
-        if self.0.has_failed.load(Relaxed) {
-            self.0.state.lock().failures.clone()
-        } else {
-            Vec::new()
-        }
-    }
-
-    #[inline]
-    pub(super) fn record_delivery(&self, target: &Target, completion: &Completion) {
-        if self.is_observed() {
-            self.0.state.lock().delivered = Some((target.clone(), completion.clone()));
-        }
-    }
-
-    /// Each layer adds its observers again for every attempt, so one that is known is not added twice.
-    pub(super) fn add_observer(&self, observer: &Arc<dyn Observer>) {
-        let mut state = self.0.state.lock();
-        if !state
-            .observers
-            .iter()
-            .any(|known| Arc::ptr_eq(known, observer))
-        {
-            state.observers.push(observer.clone());
-        }
-        self.0.is_observed.store(true, Relaxed);
-    }
-
-    /// Whether anyone hears this call's events, so that it is worth the work of making one.
-    #[inline]
-    pub fn is_observed(&self) -> bool {
-        self.0.is_observed.load(Relaxed)
-    }
-
-    /// Tells the call's observers and `tracing` of an event.
-    pub fn emit(&self, event: &Event<'_>) {
-        self.0.emit(event);
-    }
-}
-
 impl Inner {
-    fn id(&self) -> u64 {
+    pub(super) fn id(&self) -> u64 {
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
         *self.id.get_or_init(|| LAST_ID.fetch_add(1, Relaxed) + 1)
-    }
-
-    fn emit(&self, event: &Event<'_>) {
-        // The code that is unwinding may still hold a lock that an observer wants.
-        if std::thread::panicking() {
-            return;
-        }
-        // An observer whose lock one panic has poisoned would otherwise fail every later call.
-        _ = contain("subscriber", || event.trace(&self.span));
-        let observers = self.state.lock().observers.clone();
-        for observer in observers {
-            _ = contain("observer", || observer.observe(event));
-        }
-    }
-}
-
-impl Drop for Inner {
-    fn drop(&mut self) {
-        if !*self.is_observed.get_mut() {
-            return;
-        }
-        let state = self.state.get_mut();
-        let attempts = std::mem::take(&mut state.failures);
-        let complete = state
-            .delivered
-            .take()
-            .filter(|(_, completion)| completion.get().is_some());
-        let served_by = complete.as_ref().map(|(target, _)| target);
-        if let (None, Some(last)) = (served_by, attempts.last()) {
-            self.span.record("error.type", last.code.as_str());
-        }
-        self.emit(&Event::CallEnded {
-            attempts: &attempts,
-            served_by,
-        });
     }
 }
 

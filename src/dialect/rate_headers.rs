@@ -30,9 +30,12 @@ fn groups(headers: &HeaderMap) -> Vec<Group<'_>> {
             None => header
                 .strip_prefix("anthropic-ratelimit-")
                 .and_then(|rest| rest.rsplit_once('-'))
-                .map(|(a, b)| (b, a)),
+                .map(|(name, field)| (field, name)),
         };
-        let (Some((field, name)), Ok(value)) = (parts, value.to_str()) else {
+        let Some((field, name)) = parts else {
+            continue;
+        };
+        let Ok(value) = value.to_str() else {
             continue;
         };
         if groups.len() == MAX_GROUPS {

@@ -140,10 +140,10 @@ impl Fleet {
     where
         F: Future<Output = Result<(), BoxError>> + Send,
     {
-        let (Ok(runtime), Ok(place)) = (
-            Handle::try_current(),
-            self.0.pending.clone().try_acquire_owned(),
-        ) else {
+        let Ok(runtime) = Handle::try_current() else {
+            return;
+        };
+        let Ok(place) = self.0.pending.clone().try_acquire_owned() else {
             return;
         };
         let fleet = self.clone();

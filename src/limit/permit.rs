@@ -10,7 +10,7 @@ use super::limiter::Limiter;
 use super::meters::Reservation;
 use super::pacing::pacer::Advice;
 use super::pacing::verdicts::{Sent, Throttle};
-use super::room::{Admitted, BRIEF_PAUSE, CallKey, Room};
+use super::room::{Admitted, CallKey, Room};
 use super::sharing::Lease;
 use crate::call::alternatives::MAX_QUEUE_WAIT;
 use crate::call::attempt::{AttemptHandle, Guard};
@@ -22,6 +22,9 @@ use crate::types::facts::Resume;
 use crate::types::kind::Kind;
 use crate::types::kind_defaults::Pause;
 use crate::types::quota::Quota;
+
+/// The pause after a failure that is no throttle and states no wait.
+const BRIEF_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Permit {
     limiter: Arc<Limiter>,
@@ -88,22 +91,19 @@ impl Permit {
             reservation, sent, ..
         } = room.calls.remove(key);
 
-        let pause = match (sent, failure) {
-            (None, _) => {
-                room.pacer.withdraw();
-                None
-            }
+        let mut pause = None;
+        match (sent, failure) {
+            (None, _) => room.pacer.withdraw(),
             (Some(sent), Some((call, error))) => {
-                self.learn_from_failure(room, sent, ending, call, error)
+                pause = self.learn_from_failure(room, sent, ending, call, error);
             }
             (Some(sent), None) => {
                 room.pacer.ended(sent, ending != Ending::NotSent);
                 if succeeded {
                     room.billing.succeeded(sent.at);
                 }
-                None
             }
-        };
+        }
         if let Some(usage) = ending.usage() {
             room.estimator.learn(self.estimated_input, usage);
         }

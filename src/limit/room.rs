@@ -19,9 +19,6 @@ use crate::types::quota::Resource;
 use crate::types::time::{later, seconds};
 use crate::types::usage::Estimate;
 
-/// The pause after a failure that is no throttle and states no wait.
-pub(super) const BRIEF_PAUSE: Duration = Duration::from_secs(1);
-
 /// Names an admitted call's entry in a [`Room`].
 pub(super) type CallKey = usize;
 
