@@ -111,7 +111,7 @@ impl Events {
         exchange: &Exchange,
     ) -> Result<(), Failing> {
         let Frame::Event { name, data } = frame else {
-            progress.has_output = true;
+            progress.add_unread();
             return Ok(());
         };
         match data.trim_ascii() {

@@ -16,6 +16,7 @@ use super::events::Events;
 use super::exchange::Exchange;
 use super::failure::Failure;
 use super::progress::Progress;
+use super::read_ahead::ReadAhead;
 use super::reply::Reply;
 use super::verdict::Verdict;
 use super::watched::{Inspect, MAX_BUFFERED_BYTES, MAX_PREAMBLE_BYTES, Watched};
@@ -187,7 +188,8 @@ async fn commit(
     exchange: Exchange,
 ) -> Answer {
     let response = Watched::commit(chunks, inspector, exchange).await?;
-    Ok(response.map(|stream| http::Response::from_parts(head, Body::from_stream(stream))))
+    Ok(response
+        .map(|stream| http::Response::from_parts(head, Body::from_stream(ReadAhead::new(stream)))))
 }
 
 /// Collects a body. Returns false if it stopped at the cap, with more to come.
@@ -280,7 +282,7 @@ impl Inspect<Bytes> for Opaque {
         progress: &mut Progress,
         _: &Exchange,
     ) -> Result<(), ModelError> {
-        progress.has_output = true;
+        progress.add_unread();
         Ok(())
     }
 

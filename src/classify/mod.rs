@@ -12,6 +12,7 @@ mod http;
 mod judging;
 pub(crate) mod layer;
 mod progress;
+mod read_ahead;
 mod reply;
 pub(crate) mod rule;
 mod settings;

@@ -4,6 +4,7 @@ use super::exchange::Exchange;
 use super::failure::own_error;
 use super::timeouts::Delivery;
 use crate::dialect::answer::summary::{Shape, Summary};
+use crate::dialect::endpoint::Endpoint;
 use crate::dialect::request::BYTES_PER_TOKEN;
 use crate::dialect::usage::Counts;
 use crate::types::error::ModelError;
@@ -27,6 +28,8 @@ pub(super) struct Progress {
     may_be_empty: bool,
     /// The latest event summed up the usage, as servers do only at the end.
     ends_in_usage: bool,
+    /// Counts the events that were more than keep-alives.
+    pub advances: u64,
     pub counts: Counts,
     /// An estimate of the output so far, for a stream that reports no usage.
     pub tokens: u32,
@@ -44,6 +47,7 @@ impl Progress {
                 self.has_output |= !exchange.asked.endpoint.generates() && !self.is_known_format;
             }
         }
+        self.advances += u64::from(!is_empty_delta(event, exchange));
         self.has_output |= event.has_output;
         self.has_reasoning |= event.has_reasoning;
         self.is_over |= event.is_last;
@@ -64,6 +68,12 @@ impl Progress {
         self.tokens = self
             .tokens
             .saturating_add(tokens.max(event.has_content().into()));
+    }
+
+    /// Notes something that we cannot read, and so take for content.
+    pub(super) fn add_unread(&mut self) {
+        self.has_output = true;
+        self.advances += 1;
     }
 
     pub(super) fn has_content(&self) -> bool {
@@ -128,6 +138,15 @@ impl Progress {
             Err(empty())
         }
     }
+}
+
+/// Relays keep a Chat stream alive with these. In other formats, an event with no content tells of a step
+/// such as a search.
+fn is_empty_delta(event: &Summary, exchange: &Exchange) -> bool {
+    exchange.asked.endpoint == Endpoint::Chat
+        && event.shape == Shape::Answer
+        && !event.has_content()
+        && event.finished == 0
 }
 
 fn empty() -> ModelError {

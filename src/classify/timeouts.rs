@@ -49,8 +49,8 @@ impl Timeouts {
         }
     }
 
-    /// The longest silence after a stream's first content. Time in which the caller is not reading does
-    /// not count. Default: 5 minutes.
+    /// The longest that a stream may send nothing but keep-alives after its first content. A stream that
+    /// is still running is also closed once its caller has not read it for this long. Default: 5 minutes.
     #[must_use]
     pub fn idle(self, limit: Duration) -> Self {
         Self {

@@ -12,6 +12,7 @@ use tower::BoxError;
 use super::adapter::Adapter;
 use super::exchange::Exchange;
 use super::progress::Progress;
+use super::read_ahead::ReadAhead;
 use super::reply::Reply;
 use super::watched::{Inspect, Watched};
 use crate::call::response::ModelResponse;
@@ -73,7 +74,7 @@ where
     #[inline]
     fn read(&self, items: S, exchange: Exchange) -> Self::Future {
         let committed = Watched::commit(items.map_err(Into::into).boxed(), self.clone(), exchange);
-        Box::pin(async { Ok(committed.await?.map(|stream| Items(Box::new(stream)))) })
+        Box::pin(async { Ok(committed.await?.map(|stream| Items(ReadAhead::new(stream)))) })
     }
 }
 
@@ -113,7 +114,7 @@ impl<T: 'static, F: Fn(&T) -> Item + Send> Inspect<T> for TypedStream<F> {
 }
 
 /// A typed client's stream, classified: a break or a stall yields a [`ModelError`].
-pub struct Items<T>(Box<Watched<T>>);
+pub struct Items<T>(ReadAhead<T>);
 
 impl<T> Stream for Items<T> {
     type Item = Result<T, ModelError>;

@@ -2,13 +2,12 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use futures_util::{Stream, StreamExt};
 use tokio::time::Instant;
 use tower::BoxError;
 
@@ -27,6 +26,11 @@ use crate::types::usage::Usage;
 /// A stream commits once this much is held, whether or not content has come.
 pub(super) const MAX_PREAMBLE_BYTES: usize = 4 << 20;
 pub(super) const MAX_BUFFERED_BYTES: usize = 64 << 20;
+
+/// The most that is read ahead of a caller who has stopped reading.
+const MAX_READ_AHEAD_BYTES: usize = 4 << 20;
+/// Reading ahead lets other tasks run after this many items.
+const ITEMS_PER_TURN: usize = 64;
 
 /// How long the connection is given to close after the last event.
 const LINGER: Duration = Duration::from_secs(1);
@@ -64,7 +68,7 @@ pub(super) struct Watched<T> {
     failure: Option<ModelError>,
     /// Set when the stream ends well.
     usage: Arc<OnceLock<Option<Usage>>>,
-    /// Since when the reader has been waiting for the provider.
+    /// Since when the provider has been waited for, and has sent keep-alives at most.
     silent_since: Option<Instant>,
     idle: Duration,
     alarm: Alarm,
@@ -123,9 +127,49 @@ impl<T: Send + 'static> Watched<T> {
 }
 
 impl<T> Watched<T> {
-    fn poll_item(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<T, ModelError>>> {
+    pub(super) fn is_running(&self) -> bool {
+        self.exchange.is_some()
+    }
+
+    pub(super) fn holds_items(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    pub(super) fn idle(&self) -> Duration {
+        self.idle
+    }
+
+    /// Reads what has come, as far as there is room to hold it.
+    pub(super) fn fill_buffer(&mut self, cx: &mut Context<'_>) {
+        for _ in 0..ITEMS_PER_TURN {
+            let has_room = self.held_bytes <= MAX_READ_AHEAD_BYTES;
+            if !self.is_running() || !has_room || self.poll_source(cx).is_pending() {
+                return;
+            }
+        }
+        cx.waker().wake_by_ref();
+    }
+
+    /// Ends it from outside. The caller still gets what is held.
+    pub(super) fn close(&mut self, cause: ModelError) {
+        match self.exchange.take() {
+            Some(exchange) => {
+                let outcome = exchange.unless_finished(&self.progress, cause);
+                self.conclude(&exchange, outcome);
+            }
+            // A panic has dropped the exchange.
+            None => self.failure = Some(cause),
+        }
+        self.source = None;
+    }
+
+    pub(super) fn poll_item(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<T, ModelError>>> {
         loop {
             if let Some(item) = self.held.pop_front() {
+                self.held_bytes = self.held_bytes.saturating_sub(self.inspector.size(&item));
                 return Poll::Ready(Some(Ok(item)));
             }
             if self.source.is_none() {
@@ -188,11 +232,14 @@ impl<T> Watched<T> {
     }
 
     fn take_item(&mut self, item: T, exchange: &Exchange) -> Step {
-        self.silent_since = None;
+        let advances_before = self.progress.advances;
         let mut visible = Some(item);
         let verdict = self
             .inspector
             .item(&mut visible, &mut self.progress, exchange);
+        if self.progress.advances > advances_before || self.progress.is_over {
+            self.silent_since = None;
+        }
         if let Some(item) = visible {
             self.held_bytes = self.held_bytes.saturating_add(self.inspector.size(&item));
             self.held.push_back(item);
@@ -213,7 +260,7 @@ impl<T> Watched<T> {
         };
         let due = exchange.stream_end().map_or(due, |end| end.min(due));
         ready!(self.alarm.poll_at(due, cx));
-        let stalled = || timed_out("timeout.idle", "the stream was silent for", self.idle);
+        let stalled = || timed_out("timeout.idle", "the stream made no progress for", self.idle);
         Poll::Ready(exchange.out_of_time(&self.progress).unwrap_or_else(stalled))
     }
 
@@ -266,17 +313,6 @@ impl<T> Watched<T> {
 enum Step {
     GoesOn,
     Ended(Result<(), ModelError>),
-}
-
-// Nothing in it is pinned.
-impl<T> Unpin for Watched<T> {}
-
-impl<T> Stream for Watched<T> {
-    type Item = Result<T, ModelError>;
-
-    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.get_mut().poll_item(cx)
-    }
 }
 
 impl<T> Drop for Watched<T> {

@@ -104,12 +104,28 @@ async fn each_timeout_ends_what_it_should_and_nothing_else() {
             answer.chunk(secs(1), ": ping\n\n")
         })
     };
+    let kept_alive = |keep_alive: &'static str| {
+        (0..99).fold(pings(0).token(secs(1), "a"), |answer, _| {
+            answer.chunk(ms(700), keep_alive)
+        })
+    };
     let trickle = (0..99).fold(Answer::events(), |answer, _| answer.token(ms(1_400), "a"));
     let cases = [
         (pings(99), Some("timeout.first_token"), 10),
         (pings(7).token(secs(1), "a").finish(), None, 8),
         (
             pings(0).token(secs(1), "a").then_hang(),
+            Some("timeout.idle"),
+            3,
+        ),
+        (kept_alive(": ping\n\n"), Some("timeout.idle"), 3),
+        (
+            kept_alive("event: ping\ndata: {\"type\":\"ping\"}\n\n"),
+            Some("timeout.idle"),
+            3,
+        ),
+        (
+            kept_alive("data: {\"choices\":[{\"delta\":{\"content\":\"\"}}]}\n\n"),
             Some("timeout.idle"),
             3,
         ),
@@ -151,13 +167,51 @@ async fn events_come_without_delay_and_a_slow_reader_is_no_stall() {
         assert_eq!(began.elapsed(), secs(second));
     }
     sleep(secs(600)).await;
-    assert_eq!(
-        provider.open_calls(),
-        1,
-        "nothing is read ahead of the caller"
-    );
     assert!(drain(response.body_mut()).await.1.is_none());
     assert_eq!(response.usage(), Some(Usage::new(10, 5)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_that_stops_reading_frees_its_slot_and_loses_only_what_never_ends() {
+    let tokens = |count| (0..count).fold(Answer::events(), |answer, _| answer.token(ms(100), "a"));
+    let cases = [
+        (tokens(20).finish(), None, 0),
+        (tokens(1).then_hang(), Some("timeout"), 1),
+        (tokens(9_000), Some("stream_unread"), 0),
+    ];
+    for (answer, code, failures) in cases {
+        let stack = stack("a")
+            .classify(|layer| layer.timeouts(Timeouts::default().idle(secs(2))))
+            .limiter(|_| RateLimitLayer::new(Limits::default().concurrency(1)));
+        let client = stack.layer(primary([answer, Answer::silence()]));
+        let mut unread = send(&client, stream_request()).await.unwrap();
+        sleep(secs(4)).await;
+        assert_eq!(stack.balances().status(&target("a")).in_flight, 0);
+        assert_eq!(
+            stack.circuits().status(&target("a")).failure_streak,
+            failures
+        );
+
+        let (sse, error) = drain(unread.body_mut()).await;
+        assert_eq!(error.as_ref().map(ModelError::code), code);
+        assert!(code.is_some() || streamed_text(&sse) == "a".repeat(20));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_so_much_is_read_ahead_and_the_caller_gets_all_of_it() {
+    let text = "a".repeat(100_000);
+    let provider = primary([Answer::stream([text.as_str(); 100])]);
+    let mut response = send(&stack("a").layer(provider.clone()), stream_request())
+        .await
+        .unwrap();
+    sleep(secs(60)).await;
+    assert_eq!((provider.open_calls(), response.usage()), (1, None));
+    let (sse, error) = drain(response.body_mut()).await;
+    assert_eq!(
+        (streamed_text(&sse).len(), error.is_none()),
+        (10_000_000, true)
+    );
 }
 
 #[tokio::test(start_paused = true)]
