@@ -24,6 +24,8 @@ const PROBE_LEASE: Duration = Duration::from_secs(30);
 const DIVERTED_PER_PROBE: u32 = 100;
 /// A bad key or an empty account is surer than an outage, and lasts longer.
 const DENIALS_TO_SET_ASIDE: u32 = 3;
+/// But where calls have been succeeding, a few may be the requests' own fault.
+const DENIALS_AFTER_SUCCESS: u32 = 5;
 const SET_ASIDE_FOR: OpenPeriods = OpenPeriods {
     shortest: Duration::from_secs(30),
     longest: Duration::from_secs(300),
@@ -51,8 +53,18 @@ pub struct CircuitStatus {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ticket {
     /// The call's place in the order of starting.
-    serial: u64,
+    pub(super) serial: u64,
     epoch: u32,
+    /// It passed an open circuit, because it is unlike the requests that failed.
+    is_unsuspected: bool,
+}
+
+/// How badly a call needs this target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Need {
+    Ordinary,
+    /// It has no other. It may probe after the shortest period, even while another probe is out.
+    LastResort,
 }
 
 /// A circuit's refusal.
@@ -68,12 +80,9 @@ enum Phase {
     Closed,
     Open {
         until: Instant,
-        /// The soonest that heavy traffic can bring the probe forward to.
-        earliest_probe: Instant,
     },
     HalfOpen {
         probe: Option<Probe>,
-        successes: u32,
     },
 }
 
@@ -89,65 +98,103 @@ pub(crate) struct Circuit {
     /// Counts the times that the circuit has opened or closed.
     epoch: u32,
     last_serial: u64,
+    last_probe: u64,
     streaks: Streaks,
     /// Failures in a row that set a target aside.
     denials: u32,
     /// Calls that have come since the last probe.
     diverted: u32,
     last_open_period: Duration,
+    /// The least time between probes, and so the soonest that heavy traffic or need can bring the next.
+    shortest_period: Duration,
+    earliest_probe: Option<Instant>,
+    /// The serials of the probes that have passed since it last opened.
+    passed: Vec<u64>,
+    /// Whether a call has succeeded since it last opened.
+    has_succeeded: bool,
     counts: CircuitStatus,
 }
 
 impl Circuit {
     /// Lets a call through, as the probe if the circuit is not closed. A closed circuit never asks `now`.
-    pub(crate) fn admit(&mut self, now: impl FnOnce() -> Instant) -> Result<Ticket, Shut> {
-        let serial = self.last_serial + 1;
-        if self.state() != CircuitState::Closed {
-            let now = now();
-            self.diverted = self.diverted.saturating_add(1);
-            self.check(now)?;
-            self.start_probe(Probe {
-                serial,
-                expires: later(now, PROBE_LEASE),
-            });
+    pub(crate) fn admit(
+        &mut self,
+        need: Need,
+        now: impl FnOnce() -> Instant,
+    ) -> Result<Ticket, Shut> {
+        if self.state() == CircuitState::Closed {
+            return Ok(self.next_ticket());
         }
-        self.last_serial = serial;
-        Ok(Ticket {
+        let now = now();
+        self.diverted = self.diverted.saturating_add(1);
+        self.check(need, now)?;
+
+        let ticket = self.next_ticket();
+        let probe = Probe {
+            serial: ticket.serial,
+            expires: later(now, PROBE_LEASE),
+        };
+        self.phase = Phase::HalfOpen { probe: Some(probe) };
+        self.last_probe = ticket.serial;
+        self.earliest_probe = Some(later(now, self.shortest_period));
+        self.diverted = 0;
+        Ok(ticket)
+    }
+
+    /// Lets through a call that is unlike those that failed. Its success closes the circuit.
+    pub(super) fn admit_unsuspected(&mut self) -> Ticket {
+        Ticket {
+            is_unsuspected: true,
+            ..self.next_ticket()
+        }
+    }
+
+    fn next_ticket(&mut self) -> Ticket {
+        self.last_serial += 1;
+        self.ticket(self.last_serial)
+    }
+
+    fn ticket(&self, serial: u64) -> Ticket {
+        Ticket {
             serial,
             epoch: self.epoch,
-        })
+            is_unsuspected: false,
+        }
     }
 
     /// Whether a call would be admitted.
-    pub(crate) fn check(&self, now: Instant) -> Result<(), Shut> {
+    pub(crate) fn check(&self, need: Need, now: Instant) -> Result<(), Shut> {
+        let is_last_resort = need == Need::LastResort;
+        let earliest = self.earliest_probe.unwrap_or(now);
         match self.phase {
-            Phase::Open { earliest_probe, .. }
-                if self.diverted >= DIVERTED_PER_PROBE && now >= earliest_probe =>
-            {
-                Ok(())
+            Phase::Open { until } => {
+                let is_busy = self.diverted >= DIVERTED_PER_PROBE && now >= earliest;
+                let due = if is_last_resort || is_busy {
+                    earliest.min(until)
+                } else {
+                    until
+                };
+                if now < due {
+                    return Err(Shut {
+                        next_probe_in: Some(due - now),
+                    });
+                }
             }
-            Phase::Open { until, .. } if now < until => Err(Shut {
-                next_probe_in: Some(until - now),
-            }),
-            Phase::HalfOpen {
-                probe: Some(probe), ..
-            } if now < probe.expires => Err(Shut {
-                next_probe_in: None,
-            }),
-            Phase::Closed | Phase::Open { .. } | Phase::HalfOpen { .. } => Ok(()),
+            Phase::HalfOpen { probe: Some(probe) } => {
+                let due = if is_last_resort {
+                    earliest.min(probe.expires)
+                } else {
+                    probe.expires
+                };
+                if now < due {
+                    return Err(Shut {
+                        next_probe_in: None,
+                    });
+                }
+            }
+            Phase::Closed | Phase::HalfOpen { probe: None } => {}
         }
-    }
-
-    fn start_probe(&mut self, probe: Probe) {
-        let successes = match self.phase {
-            Phase::HalfOpen { successes, .. } => successes,
-            Phase::Closed | Phase::Open { .. } => 0,
-        };
-        self.phase = Phase::HalfOpen {
-            probe: Some(probe),
-            successes,
-        };
-        self.diverted = 0;
+        Ok(())
     }
 
     /// False if the circuit has opened or closed since the ticket was given.
@@ -158,13 +205,8 @@ impl Circuit {
     /// A ticket for a result that arrives without one: the probe's, if a probe is out.
     pub(crate) fn claim(&mut self, now: Instant) -> Option<Ticket> {
         match self.phase {
-            Phase::HalfOpen {
-                probe: Some(probe), ..
-            } => Some(Ticket {
-                serial: probe.serial,
-                epoch: self.epoch,
-            }),
-            _ => self.admit(|| now).ok(),
+            Phase::HalfOpen { probe: Some(probe) } => Some(self.ticket(probe.serial)),
+            _ => self.admit(Need::Ordinary, || now).ok(),
         }
     }
 
@@ -176,12 +218,20 @@ impl Circuit {
         self.counts.success_streak = self.counts.success_streak.saturating_add(1);
         self.denials = 0;
         self.streaks.succeed(ticket.serial);
+        self.has_succeeded = true;
+        self.pass_probe(ticket, thresholds);
+    }
+
+    /// Counts a probe towards closing, once.
+    pub(super) fn pass_probe(&mut self, ticket: Ticket, thresholds: &Thresholds) {
+        let counts = self.state() != CircuitState::Closed && self.is_current(ticket);
+        if !counts || self.passed.contains(&ticket.serial) {
+            return;
+        }
         self.end_probe(ticket);
-        if let Phase::HalfOpen { successes, .. } = &mut self.phase {
-            *successes += 1;
-            if *successes >= thresholds.successes {
-                self.enter(Phase::Closed);
-            }
+        self.passed.push(ticket.serial);
+        if ticket.is_unsuspected || self.passed.len() >= thresholds.successes as usize {
+            self.enter(Phase::Closed);
         }
     }
 
@@ -208,12 +258,19 @@ impl Circuit {
             Effect::SetAside => {
                 self.streaks.skip(ticket.serial);
                 self.denials += 1;
-                (self.denials >= DENIALS_TO_SET_ASIDE, SET_ASIDE_FOR)
+                let needed = if self.has_succeeded {
+                    DENIALS_AFTER_SUCCESS
+                } else {
+                    DENIALS_TO_SET_ASIDE
+                };
+                (self.denials >= needed, SET_ASIDE_FOR)
             }
         };
-        self.counts.success_streak = 0;
-        self.counts.failure_streak = self.counts.failure_streak.saturating_add(1);
-        self.counts.longest_streak = self.counts.longest_streak.max(self.counts.failure_streak);
+        self.count_failure();
+        // A probe that a later one has overtaken no longer speaks for the present.
+        if ticket.is_unsuspected || ticket.serial < self.last_probe {
+            return;
+        }
 
         let was_probe = self.state() != CircuitState::Closed;
         if was_probe {
@@ -222,6 +279,21 @@ impl Circuit {
         } else if trips {
             self.open(now, periods.shortest, periods.shortest);
         }
+    }
+
+    /// Opens until the reset that a provider has stated, though never for longer than any other denial.
+    pub(super) fn set_aside_until_reset(&mut self, ticket: Ticket, reset: Duration, now: Instant) {
+        if self.is_current(ticket) {
+            self.count_failure();
+            let period = reset.min(SET_ASIDE_FOR.longest);
+            self.open(now, period, period);
+        }
+    }
+
+    fn count_failure(&mut self) {
+        self.counts.success_streak = 0;
+        self.counts.failure_streak = self.counts.failure_streak.saturating_add(1);
+        self.counts.longest_streak = self.counts.longest_streak.max(self.counts.failure_streak);
     }
 
     /// Opens on another process's word, unless this one is already probing.
@@ -237,15 +309,17 @@ impl Circuit {
             self.diverted = 0;
         }
         self.last_open_period = period;
+        self.shortest_period = shortest;
+        self.earliest_probe = Some(later(now, shortest));
+        self.has_succeeded = false;
         self.enter(Phase::Open {
             until: later(now, period),
-            earliest_probe: later(now, shortest),
         });
     }
 
     /// Frees the probe's place, if this ticket has it.
     fn end_probe(&mut self, ticket: Ticket) {
-        if let Phase::HalfOpen { probe, .. } = &mut self.phase {
+        if let Phase::HalfOpen { probe } = &mut self.phase {
             probe.take_if(|probe| probe.serial == ticket.serial);
         }
     }
@@ -254,6 +328,7 @@ impl Circuit {
         self.phase = phase;
         self.epoch = self.epoch.wrapping_add(1);
         self.denials = 0;
+        self.passed.clear();
         self.streaks.restart();
     }
 
@@ -275,7 +350,10 @@ impl Circuit {
     }
 
     pub(crate) fn status(&self, now: Instant) -> CircuitStatus {
-        let retry_in = self.check(now).err().and_then(|shut| shut.next_probe_in);
+        let retry_in = self
+            .check(Need::Ordinary, now)
+            .err()
+            .and_then(|shut| shut.next_probe_in);
         let state = match self.state() {
             // Its period is over, though no call has come to probe.
             CircuitState::Open if retry_in.is_none() => CircuitState::HalfOpen,
@@ -297,7 +375,7 @@ mod tests {
     const THRESHOLDS: Thresholds = Thresholds::DEFAULT;
 
     fn fail(circuit: &mut Circuit, effect: Effect, now: Instant) {
-        let ticket = circuit.admit(|| now).unwrap();
+        let ticket = circuit.admit(Need::Ordinary, || now).unwrap();
         circuit.fail(ticket, effect, &THRESHOLDS, now);
     }
 
@@ -312,7 +390,7 @@ mod tests {
         let start = Instant::now();
         let mut circuit = opened(start);
         assert_eq!(
-            circuit.check(start),
+            circuit.check(Need::Ordinary, start),
             Err(Shut {
                 next_probe_in: Some(SECOND)
             })
@@ -326,14 +404,17 @@ mod tests {
         let start = Instant::now();
         let mut circuit = opened(start);
         for state in [CircuitState::HalfOpen, CircuitState::Closed] {
-            let probe = circuit.admit(|| start + SECOND).unwrap();
+            let probe = circuit.admit(Need::Ordinary, || start + SECOND).unwrap();
             assert_eq!(
-                circuit.check(start + SECOND),
+                circuit.check(Need::Ordinary, start + SECOND),
                 Err(Shut {
                     next_probe_in: None
                 })
             );
-            assert_eq!(circuit.check(start + SECOND + PROBE_LEASE), Ok(()));
+            assert_eq!(
+                circuit.check(Need::Ordinary, start + SECOND + PROBE_LEASE),
+                Ok(())
+            );
             circuit.succeed(probe, &THRESHOLDS);
             assert_eq!(circuit.state(), state);
         }
@@ -343,7 +424,7 @@ mod tests {
     fn three_denials_set_it_aside_and_an_older_success_changes_nothing() {
         let now = Instant::now();
         let mut circuit = Circuit::default();
-        let slow = circuit.admit(|| now).unwrap();
+        let slow = circuit.admit(Need::Ordinary, || now).unwrap();
         (0..3).for_each(|_| fail(&mut circuit, Effect::SetAside, now));
         circuit.succeed(slow, &THRESHOLDS);
         assert_eq!(circuit.status(now).retry_in, Some(30 * SECOND));

@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use pin_project_lite::pin_project;
 use tower::{BoxError, Service};
 
+use super::evidence::Proof;
 use super::permit::Permit;
 use super::shared::TargetCircuit;
 use crate::call::forward::Forward;
@@ -15,6 +16,7 @@ use crate::call::guarded::Guarded;
 use crate::call::request::ModelRequest;
 use crate::call::response::Classified;
 use crate::types::error::ModelError;
+use crate::types::time::{Alarm, later};
 
 pin_project! {
     /// The future of [`CircuitBreaker`](super::CircuitBreaker).
@@ -28,7 +30,7 @@ pin_project! {
 pin_project! {
     #[project = StateProjection]
     enum State<S: Service<ModelRequest<P>>, P> {
-        Called { #[pin] future: Guarded<S, P, Permit> },
+        Called { #[pin] future: Guarded<S, P, Permit>, alarm: Alarm },
         Refused { #[pin] future: Forward<S, P> },
     }
 }
@@ -43,9 +45,10 @@ where
         circuit: Arc<TargetCircuit>,
         mut request: ModelRequest<P>,
     ) -> Self {
-        let state = match Permit::acquire(circuit, request.call()) {
+        let state = match Permit::acquire(circuit, &mut request) {
             Ok(permit) => State::Called {
                 future: Guarded::new(inner, request, permit),
+                alarm: Alarm::default(),
             },
             Err(error) => State::Refused {
                 future: Forward::refused(request, error),
@@ -64,16 +67,46 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match self.project().state.project() {
-            StateProjection::Called { mut future } => {
+            StateProjection::Called { mut future, alarm } => {
+                let (permit, attempt) = future.as_mut().guard().expect("polled after completion");
                 // This runs before the layers below, so it catches a call just as it leaves the limiter's queue.
-                if let Some((permit, attempt)) = future.as_mut().unsent_guard() {
+                if !attempt.was_sent() {
                     permit.renew(attempt)?;
                 }
-                future.poll(cx)
+                match permit.proof {
+                    None | Some(Proof::WholeAnswer) => future.poll(cx),
+                    Some(_) => poll_probe(future, alarm, cx),
+                }
             }
             StateProjection::Refused { future } => future.poll(cx),
         }
     }
+}
+
+/// Polls a probe, and lets it pass as soon as it has got further than the failures did.
+fn poll_probe<S, P>(
+    mut future: Pin<&mut Guarded<S, P, Permit>>,
+    alarm: &mut Alarm,
+    cx: &mut Context<'_>,
+) -> Poll<Result<S::Response, ModelError>>
+where
+    S: Service<ModelRequest<P>, Response: Classified, Error: Into<BoxError>>,
+{
+    // An answer takes the guard with it.
+    let (permit, attempt) = future.as_mut().guard().expect("polled after completion");
+    let mut permit = permit.clone();
+    let call = attempt.call().clone();
+    if let Poll::Ready(result) = future.as_mut().poll(cx) {
+        return Poll::Ready(result.inspect(|_| permit.pass_early(&call)));
+    }
+    let (permit, attempt) = future.guard().expect("kept while it is pending");
+    if let Some(Proof::Outliving(time)) = permit.proof
+        && let Some(sent_at) = attempt.in_flight_since()
+        && alarm.poll_at(later(sent_at, time), cx).is_ready()
+    {
+        permit.pass_early(&call);
+    }
+    Poll::Pending
 }
 
 impl<S: Service<ModelRequest<P>>, P> fmt::Debug for ResponseFuture<S, P> {

@@ -25,7 +25,8 @@ use crate::types::target::Target;
 /// Keeps a circuit for each target, and refuses calls at once while it is open.
 ///
 /// A streak of 5 failures opens it, or a longer one where the recent error rate makes 5 likely. One
-/// probe at a time then passes, and two successes close it.
+/// probe at a time then passes, and two successes close it. It holds back only requests like those that
+/// failed: the same ones until three have, and then all of about their size.
 ///
 /// Put it below Fallback. Above, no target is chosen yet, so it has one circuit for a whole route.
 ///
@@ -138,6 +139,7 @@ impl Circuits {
         if let Some(shared) = self.layer.shared.targets.get(target) {
             let mut state = shared.state.lock();
             state.circuit.reset();
+            state.evidence.clear();
             sharing::publish(&shared, &mut state);
         }
     }

@@ -1,6 +1,7 @@
 //! Stops calling a target that keeps failing. See [`CircuitBreakerLayer`].
 
 pub(crate) mod circuit;
+mod evidence;
 mod future;
 pub(crate) mod layer;
 mod permit;

@@ -2,47 +2,143 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+use parking_lot::MutexGuard;
 use tokio::time::Instant;
 
-use super::circuit::Ticket;
-use super::shared::TargetCircuit;
+use super::circuit::{Need, Ticket};
+use super::evidence::{Failure, Likeness, Proof};
+use super::shared::{TargetCircuit, TargetState};
 use super::sharing;
 use crate::call::attempt::{AttemptHandle, Guard};
 use crate::call::ending::Ending;
-use crate::call::event::Event;
+use crate::call::event::{CircuitState, Event};
+use crate::call::request::ModelRequest;
 use crate::call::state::Call;
 use crate::types::error::ModelError;
 use crate::types::facts::Resume;
 use crate::types::kind_defaults::Effect;
 
+#[derive(Clone)]
 pub(super) struct Permit {
     shared: Arc<TargetCircuit>,
+    /// Empty unless the payload is HTTP.
+    body: Bytes,
+    need: Need,
     ticket: Ticket,
+    /// What it has still to show, if it passed a circuit that is not closed.
+    pub proof: Option<Proof>,
 }
 
 impl Permit {
     #[inline]
-    pub(super) fn acquire(shared: Arc<TargetCircuit>, call: &Call) -> Result<Self, ModelError> {
-        let ticket = admit(&shared, call)?;
-        Ok(Self { shared, ticket })
+    pub(super) fn acquire<P: 'static>(
+        shared: Arc<TargetCircuit>,
+        request: &mut ModelRequest<P>,
+    ) -> Result<Self, ModelError> {
+        let body = request
+            .http()
+            .map(|http| http.body().clone())
+            .unwrap_or_default();
+        let need = match request.alternatives() {
+            Some(alternatives) if alternatives.max_wait().is_none() => Need::LastResort,
+            _ => Need::Ordinary,
+        };
+        let (ticket, proof) = admit(&shared, &body, need, request.call())?;
+        Ok(Self {
+            shared,
+            body,
+            need,
+            ticket,
+            proof,
+        })
     }
 
     /// Asks again if the circuit has opened or closed since this permit was given.
     pub(super) fn renew(&mut self, attempt: &AttemptHandle) -> Result<(), ModelError> {
         let is_current = self.shared.state.lock().circuit.is_current(self.ticket);
         if !is_current {
-            let renewed = admit(&self.shared, attempt.call());
-            self.ticket = renewed.map_err(|error| attempt.fail(error))?;
+            let renewed = admit(&self.shared, &self.body, self.need, attempt.call());
+            (self.ticket, self.proof) = renewed.map_err(|error| attempt.fail(error))?;
         }
         Ok(())
+    }
+
+    /// Counts a probe as passed before its answer is complete.
+    pub(super) fn pass_early(&mut self, call: &Call) {
+        self.proof = None;
+        let mut state = self.shared.state.lock();
+        let before = state.circuit.state();
+        state
+            .circuit
+            .pass_probe(self.ticket, &self.shared.settings.thresholds);
+        self.announce(state, before, call);
+    }
+
+    fn record_failure(
+        &self,
+        state: &mut TargetState,
+        attempt: &AttemptHandle,
+        ending: Ending,
+        error: &ModelError,
+    ) {
+        let now = Instant::now();
+        let settings = &self.shared.settings;
+        let effect = settings.effect(error);
+        if let Some(reset) = error
+            .retry_after()
+            .filter(|reset| effect == Effect::SetAside && !reset.is_zero())
+        {
+            // The provider speaks of the account, and not of this request.
+            state.evidence.clear();
+            return state.circuit.set_aside_until_reset(self.ticket, reset, now);
+        }
+        if effect != Effect::None {
+            let took = attempt.last_sent_at().map(|sent_at| now - sent_at);
+            state.evidence.add(Failure {
+                serial: self.ticket.serial,
+                request: Likeness::of(&self.body, attempt.call()),
+                proof: Proof::against(error.kind(), ending, took.unwrap_or_default()),
+            });
+        }
+        state
+            .circuit
+            .fail(self.ticket, effect, &settings.thresholds, now);
+    }
+
+    /// Tells the fleet and the observers, if the circuit's state has changed.
+    #[inline]
+    fn announce(&self, mut state: MutexGuard<'_, TargetState>, before: CircuitState, call: &Call) {
+        let after = state.circuit.state();
+        if after == before {
+            return;
+        }
+        if after == CircuitState::Closed {
+            state.evidence.clear();
+        }
+        sharing::publish(&self.shared, &mut state);
+        drop(state);
+        call.emit(&Event::CircuitChanged {
+            target: &self.shared.target,
+            state: after,
+        });
     }
 }
 
 #[inline]
-fn admit(shared: &TargetCircuit, call: &Call) -> Result<Ticket, ModelError> {
+fn admit(
+    shared: &TargetCircuit,
+    body: &Bytes,
+    need: Need,
+    call: &Call,
+) -> Result<(Ticket, Option<Proof>), ModelError> {
     let mut state = shared.state.lock();
     let before = state.circuit.state();
-    let ticket = state.circuit.admit(Instant::now).map_err(|shut| {
+    let proof = (before != CircuitState::Closed).then(|| state.evidence.proof_needed());
+    if before != CircuitState::Closed && !state.evidence.suspects(body, call) {
+        return Ok((state.circuit.admit_unsuspected(), proof));
+    }
+    let ticket = state.circuit.admit(need, Instant::now).map_err(|shut| {
         ModelError::refusal(state.kind(), "circuit_open", "the circuit is open")
             .because(state.cause.as_ref())
             .with_resume(Resume::AfterProbe(shut.next_probe_in))
@@ -56,41 +152,34 @@ fn admit(shared: &TargetCircuit, call: &Call) -> Result<Ticket, ModelError> {
             state: after,
         });
     }
-    Ok(ticket)
+    Ok((ticket, proof))
 }
 
 impl Guard for Permit {
     #[inline]
     fn end(&mut self, attempt: &AttemptHandle, ending: Ending, error: Option<&mut ModelError>) {
-        let settings = &self.shared.settings;
-        let thresholds = &settings.thresholds;
+        let thresholds = &self.shared.settings.thresholds;
         let mut state = self.shared.state.lock();
         let before = state.circuit.state();
-        match (&error, ending) {
-            (Some(error), _) => state.circuit.fail(
-                self.ticket,
-                settings.effect(error),
-                thresholds,
-                Instant::now(),
-            ),
-            (None, Ending::Finished { .. }) => state.circuit.succeed(self.ticket, thresholds),
+        match error {
+            Some(error) => {
+                self.record_failure(&mut state, attempt, ending, error);
+                if state.circuit.state() != before {
+                    state.cause = Some(error.summary());
+                }
+            }
+            None if matches!(ending, Ending::Finished { .. }) => {
+                state.circuit.succeed(self.ticket, thresholds);
+                state.last_success_size = Some(self.body.len());
+                if before == CircuitState::Closed {
+                    state.evidence.outweigh(self.ticket.serial);
+                }
+            }
             // A call that is dropped says nothing of the target.
-            (None, _) => state
+            None => state
                 .circuit
                 .fail(self.ticket, Effect::None, thresholds, Instant::now()),
         }
-        let after = state.circuit.state();
-        if after == before {
-            return;
-        }
-        if let Some(error) = error {
-            state.cause = Some(error.summary());
-        }
-        sharing::publish(&self.shared, &mut state);
-        drop(state);
-        attempt.call().emit(&Event::CircuitChanged {
-            target: &self.shared.target,
-            state: after,
-        });
+        self.announce(state, before, attempt.call());
     }
 }

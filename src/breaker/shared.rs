@@ -7,9 +7,11 @@ use std::sync::atomic::AtomicBool;
 use parking_lot::Mutex;
 
 use super::circuit::Circuit;
+use super::evidence::Evidence;
 use super::thresholds::Thresholds;
 use crate::fleet::client::Fleet;
 use crate::types::error::ModelError;
+use crate::types::facts::Stage;
 use crate::types::kind::Kind;
 use crate::types::kind_defaults::Effect;
 use crate::types::state_map::StateMap;
@@ -41,6 +43,9 @@ pub(super) struct TargetCircuit {
 #[derive(Default)]
 pub(super) struct TargetState {
     pub circuit: Circuit,
+    pub evidence: Evidence,
+    /// The size of the last request that succeeded.
+    pub last_success_size: Option<usize>,
     /// The failure that last opened the circuit.
     pub cause: Option<ModelError>,
     /// The id of the fleet's last notice that was sent or acted on.
@@ -64,7 +69,7 @@ impl Shared {
 
 impl Settings {
     pub(super) fn effect(&self, error: &ModelError) -> Effect {
-        if error.is_refusal() || error.ends_call() {
+        if error.is_refusal() || error.ends_call() || error.stage() == Stage::StaleConnection {
             return Effect::None;
         }
         self.effects

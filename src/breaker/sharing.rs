@@ -19,6 +19,13 @@ pub(super) fn publish(shared: &TargetCircuit, state: &mut TargetState) {
     let Some(fleet) = &shared.settings.fleet else {
         return;
     };
+    // A notice holds back every request, so none is sent while those that succeeded here still pass.
+    if state
+        .last_success_size
+        .is_some_and(|size| state.evidence.spares_size(size))
+    {
+        return;
+    }
     state.last_notice = fastrand::u64(1..);
     let notice = Notice {
         id: state.last_notice,
@@ -71,6 +78,7 @@ fn adopt(shared: &TargetCircuit, notice: &Notice) {
     state
         .circuit
         .adopt(Instant::now(), notice.open_for, &shared.settings.thresholds);
+    state.evidence.clear();
     state.cause = Some(ModelError::new(notice.kind, "seen by another process"));
     drop(state);
     if was_closed {

@@ -7,7 +7,8 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
@@ -48,6 +49,8 @@ struct Inner {
     /// The request is with a service that has not said what it does with it.
     is_forwarded: AtomicBool,
     requests_sent: AtomicU32,
+    /// When the last of them left, in nanoseconds since the call started.
+    last_sent_at: AtomicU64,
     state: Mutex<State>,
 }
 
@@ -106,6 +109,7 @@ impl AttemptHandle {
             parent,
             is_forwarded: AtomicBool::new(false),
             requests_sent: AtomicU32::new(0),
+            last_sent_at: AtomicU64::new(0),
             state: Mutex::new(state),
         }))
     }
@@ -126,6 +130,23 @@ impl AttemptHandle {
     #[inline]
     pub fn was_sent(&self) -> bool {
         self.0.requests_sent.load(Relaxed) > 0
+    }
+
+    /// When its latest request left, if any has.
+    pub fn last_sent_at(&self) -> Option<Instant> {
+        let after = Duration::from_nanos(self.0.last_sent_at.load(Relaxed));
+        self.was_sent().then(|| self.call().started() + after)
+    }
+
+    /// The same, for as long as that request has not ended. `None` in a queue and between retries.
+    pub fn in_flight_since(&self) -> Option<Instant> {
+        let state = self.0.state.lock();
+        if self.is_forwarded() && !self.was_sent() {
+            // It is with a service that does not say when it sends.
+            return Some(state.forwarded_at.unwrap_or(self.call().started()));
+        }
+        self.last_sent_at()
+            .filter(|_| self.0.has_request_in_flight(&state))
     }
 
     /// Says what each ending is charged, for [`Event::AttemptEnded`](crate::Event::AttemptEnded).
@@ -161,8 +182,14 @@ impl AttemptHandle {
     }
 
     #[inline]
-    pub(super) fn request_left(&self) {
+    pub(super) fn request_left(&self, at: Instant) {
+        let started = self.call().started();
         for attempt in self.lineage() {
+            if at != started {
+                attempt
+                    .last_sent_at
+                    .store((at - started).as_nanos() as u64, Relaxed);
+            }
             let is_first = attempt.requests_sent.fetch_add(1, Relaxed) == 0;
             if !is_first {
                 let mut state = attempt.state.lock();

@@ -33,7 +33,7 @@ impl Ending {
     pub fn of_failure(error: &ModelError, output_seen: u32) -> Self {
         match error.stage() {
             Stage::Refused | Stage::Undelivered => Self::NotSent,
-            Stage::Rejected => Self::Rejected,
+            Stage::StaleConnection | Stage::Rejected => Self::Rejected,
             Stage::Started => Self::CutShort { output_seen },
             Stage::Filtered => Self::Finished {
                 usage: None,

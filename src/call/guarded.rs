@@ -51,12 +51,11 @@ where
 }
 
 impl<S: Service<ModelRequest<P>>, P, G: Guard> Guarded<S, P, G> {
-    /// The guard and its attempt, for as long as its request has not been sent.
-    pub fn unsent_guard(self: Pin<&mut Self>) -> Option<(&mut G, &AttemptHandle)> {
+    /// The guard and its attempt, until this future is done.
+    pub fn guard(self: Pin<&mut Self>) -> Option<(&mut G, &AttemptHandle)> {
         let this = self.project();
         let attempt = this.future.into_ref().get_ref().attempt();
-        let guard = this.guard.as_mut()?;
-        (!attempt.was_sent()).then_some((guard, attempt))
+        Some((this.guard.as_mut()?, attempt))
     }
 }
 

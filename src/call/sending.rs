@@ -48,7 +48,7 @@ impl Sending {
 
     #[inline]
     fn new(attempt: AttemptHandle, number: u32, sent_at: Instant) -> Self {
-        attempt.request_left();
+        attempt.request_left(sent_at);
         Self {
             attempt,
             number,

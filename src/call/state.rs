@@ -227,7 +227,8 @@ impl Call {
     }
 
     /// Keeps one request from counting against the default cap on attempts, since it only showed that the
-    /// provider lets nobody in. A cap that the application has set counts it all the same.
+    /// provider lets nobody in, or that a connection had died.
+    /// A cap that the application has set counts it all the same.
     pub fn excuse_request(&self) {
         let mut state = self.0.state.lock();
         state.excused = state.excused.saturating_add(1).min(state.sent);

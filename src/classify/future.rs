@@ -72,9 +72,14 @@ where
                 } => {
                     let exchange = slot.as_ref().expect("polled after completion");
                     let result = match exchange.in_span(|| future.poll(cx)) {
-                        Poll::Ready(result) => {
-                            result.map_err(|error| exchange.transport_error(error.into()))
+                        Poll::Ready(Ok(response)) => {
+                            exchange
+                                .settings
+                                .stale_connections
+                                .responded(exchange.target());
+                            Ok(response)
                         }
+                        Poll::Ready(Err(error)) => Err(exchange.no_response(error.into())),
                         Poll::Pending => {
                             let is_stream = A::STREAMS || exchange.asked.stream;
                             ready!(alarm.poll_at(exchange.due(is_stream), cx));

@@ -103,6 +103,19 @@ impl Exchange {
         error.with_response(response)
     }
 
+    /// Classifies an error that the service gave in the place of a response.
+    pub(super) fn no_response(&self, source: BoxError) -> ModelError {
+        let is_decided = ModelError::find_in(&*source).is_some();
+        let error = self.transport_error(source);
+        if is_decided {
+            return error;
+        }
+        let after = self.sending.sent_at().elapsed();
+        self.settings
+            .stale_connections
+            .judge(error, after, self.target())
+    }
+
     /// Classifies an error of the service, or of a body.
     pub(super) fn transport_error(&self, source: BoxError) -> ModelError {
         if let Some(mut decided) = ModelError::find_in(&*source) {

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 
 use super::classifier::Classifier;
 use super::finish_history::FinishHistory;
+use super::stale::StaleConnections;
 use super::timeouts::{Delivery, Timeouts};
 use crate::call::hook::contain;
 use crate::dialect::reader::FormatReader;
@@ -19,6 +20,7 @@ pub(super) struct Settings {
     pub formats: Vec<Arc<dyn FormatReader>>,
     pub timeouts: Timeouts,
     pub delivery: Delivery,
+    pub stale_connections: Arc<StaleConnections>,
     pub finish_histories: Arc<StateMap<Target, Mutex<FinishHistory>>>,
 }
 

@@ -66,7 +66,10 @@ where
     ) -> Self {
         let position = match choose_start(reserve.shared(), &mut request) {
             Ok(Some(start)) => start,
-            Ok(None) => return Self::unrouted(Forward::new(first, request)),
+            Ok(None) => {
+                request.set_alternatives(request.alternatives().unwrap_or_default());
+                return Self::unrouted(Forward::new(first, request));
+            }
             Err(error) => return Self::unrouted(Forward::refused(request, error)),
         };
         let routed = Routed {

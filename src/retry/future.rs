@@ -18,7 +18,7 @@ use crate::call::reserve::Reserve;
 use crate::call::response::Classified;
 use crate::types::attempt::Action;
 use crate::types::error::ModelError;
-use crate::types::facts::Resume;
+use crate::types::facts::{Resume, Stage};
 use crate::types::time::{Alarm, later};
 
 pin_project! {
@@ -146,7 +146,11 @@ impl<P: Clone + 'static> Progress<P> {
         let call = self.request.call().clone();
         let target = &self.request.target().clone();
         let alternatives = self.request.alternatives().unwrap_or_default();
-        if !error.is_refusal() {
+        let is_stale = error.stage() == Stage::StaleConnection;
+        let is_targets = !error.is_refusal() && !is_stale;
+        if is_stale {
+            call.excuse_request();
+        } else if is_targets {
             self.record_outcome(shared, false);
         }
 
@@ -162,7 +166,7 @@ impl<P: Clone + 'static> Progress<P> {
             Ok(next) => next,
             Err(reason) => return Err(self.give_up(error, reason)),
         };
-        if !error.is_refusal() && !shared.approve_retry(target, error.kind(), alternatives, now) {
+        if is_targets && !shared.approve_retry(target, error.kind(), alternatives, now) {
             return Err(self.give_up(error, Reason::AttemptsUsed));
         }
 

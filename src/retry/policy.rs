@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::strategy::{Strategy, unit};
 use crate::call::alternatives::{Alternatives, MAX_STATED_WAIT};
 use crate::types::error::ModelError;
-use crate::types::facts::Resume;
+use crate::types::facts::{Resume, Stage};
 use crate::types::kind::Kind;
 use crate::types::kind_defaults::Pause;
 
@@ -133,6 +133,18 @@ pub(crate) struct NextAttempt {
     pub of: u32,
 }
 
+impl NextAttempt {
+    fn at_once(number: u32) -> Self {
+        Self {
+            delay: Duration::ZERO,
+            reason: Reason::Backoff,
+            lengthens_backoff: false,
+            number,
+            of: number,
+        }
+    }
+}
+
 impl RetryPolicy {
     /// Replaces the strategy for one kind. Cancellations and the application's errors are never retried.
     #[must_use]
@@ -183,6 +195,15 @@ impl RetryPolicy {
             && !self.strategies.contains_key(&error.kind())
     }
 
+    /// Whether the failure was only a dead connection's, and the call has nowhere else to go. It then takes
+    /// another connection at once, and Classify bounds how often.
+    fn takes_next_connection(&self, error: &ModelError, situation: &Situation<'_>) -> bool {
+        error.stage() == Stage::StaleConnection
+            && situation.is_last_target()
+            && situation.attempts_left > 0
+            && !self.strategies.contains_key(&error.kind())
+    }
+
     pub(crate) fn decide(
         &self,
         error: &ModelError,
@@ -191,6 +212,11 @@ impl RetryPolicy {
         let strategy = self.strategy(error.kind());
         situation.check_retryable(error, &strategy)?;
 
+        if self.takes_next_connection(error, situation) {
+            return Ok(NextAttempt::at_once(
+                situation.retries.of_kind(error.kind()) + 1,
+            ));
+        }
         let is_free = self.is_free(error, situation);
         let used = situation.retries.of_kind(error.kind()) + 1;
         let allowed = strategy.attempts_allowed(situation.is_last_target());

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::advice::Advice;
 use super::report::{Blocked, Outcome, ToolReport};
 use super::settings::Settings;
-use crate::breaker::circuit::{Circuit, Ticket};
+use crate::breaker::circuit::{Circuit, Need, Ticket};
 use crate::call::event::CircuitState;
 use crate::types::kind_defaults::Effect;
 
@@ -105,12 +105,15 @@ impl State {
                 return Ok(());
             };
             let cause = breaker.cause.unwrap_or(Outcome::Failed);
-            breaker.circuit.check(now).map_err(|shut| Blocked {
-                tool: tool.to_owned(),
-                server: server.cloned(),
-                cause,
-                retry_in: shut.next_probe_in,
-            })
+            breaker
+                .circuit
+                .check(Need::Ordinary, now)
+                .map_err(|shut| Blocked {
+                    tool: tool.to_owned(),
+                    server: server.cloned(),
+                    cause,
+                    retry_in: shut.next_probe_in,
+                })
         })
     }
 
@@ -128,7 +131,13 @@ impl State {
         let needs_ticket = |breaker: &&mut Breaker| {
             !only_probes || breaker.circuit.state() != CircuitState::Closed
         };
-        Ok(breakers.map(|breaker| breaker.filter(needs_ticket)?.circuit.admit(|| now).ok()))
+        Ok(breakers.map(|breaker| {
+            breaker
+                .filter(needs_ticket)?
+                .circuit
+                .admit(Need::Ordinary, || now)
+                .ok()
+        }))
     }
 
     pub(super) fn claim(&mut self, tool: &str, settings: &Settings, now: Instant) -> Tickets {

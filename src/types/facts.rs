@@ -55,6 +55,8 @@ pub enum Stage {
     Refused,
     /// No connection could be made, so the provider never saw it.
     Undelivered,
+    /// The connection broke at once, as one does that has died in the pool. That says nothing of the target.
+    StaleConnection,
     /// The provider turned it away before any content, which it does not bill.
     Rejected,
     /// The provider may have begun to answer, and may bill for that.

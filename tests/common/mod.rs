@@ -183,3 +183,64 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
         .await
         .unwrap_or_else(|_| panic!("never happened: {what}"));
 }
+
+/// What a healthy model takes: 1 to 3 s.
+pub fn usual_latency() -> Duration {
+    ms(fastrand::u64(1_000..=3_000))
+}
+
+/// A request that is the same as no other number's.
+pub fn numbered(number: u32) -> ModelRequest {
+    request_to("a", json!({"seed": number}))
+}
+
+/// Starts `count` calls, one in each `gap`. Returns the seconds that each took, or `None` if it failed.
+pub async fn at_intervals<F>(gap: Duration, count: u32, send: impl Fn(u32) -> F) -> Vec<Option<f64>>
+where
+    F: Future<Output = bool> + Send + 'static,
+{
+    let began = Instant::now();
+    let mut calls = Vec::new();
+    for number in 0..count {
+        tokio::time::sleep_until(began + gap * number).await;
+        let sent = Instant::now();
+        let is_served = send(number);
+        calls.push(tokio::spawn(async move {
+            is_served.await.then(|| sent.elapsed().as_secs_f64())
+        }));
+    }
+    join_all(calls)
+        .await
+        .into_iter()
+        .map(Result::unwrap)
+        .collect()
+}
+
+pub fn is_served(
+    client: &ModelClient,
+    request: ModelRequest,
+) -> impl Future<Output = bool> + use<> {
+    let outcome = client.clone().oneshot(request);
+    async { outcome.await.is_ok() }
+}
+
+pub async fn steady_load(client: &ModelClient, per_second: u32, count: u32) -> Vec<Option<f64>> {
+    at_intervals(secs(1) / per_second, count, |number| {
+        is_served(client, numbered(number))
+    })
+    .await
+}
+
+pub fn success_rate(calls: &[Option<f64>]) -> f64 {
+    calls.iter().flatten().count() as f64 / calls.len() as f64
+}
+
+pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[((values.len() - 1) as f64 * share).round() as usize]
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    quantile(values, 0.5)
+}

@@ -140,7 +140,10 @@ async fn a_probe_that_is_dropped_panics_or_gets_a_400_frees_its_slot_at_once() {
 
 #[tokio::test(start_paused = true)]
 async fn a_hung_probe_loses_its_slot_after_the_lease() {
-    let (client, ..) = due_for_a_probe([Answer::silence(), ok()]).await;
+    let provider = primary([status(504), Answer::silence(), ok()]);
+    let (client, _) = guarded(CircuitBreakerLayer::default().failures(1), &provider);
+    call(&client).await.unwrap_err();
+    sleep(secs(1)).await;
     let _hung = start(&client, request()).await;
     sleep(secs(29)).await;
     assert_eq!(call(&client).await.unwrap_err().code(), "circuit_open");

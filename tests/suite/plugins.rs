@@ -426,7 +426,7 @@ async fn the_decider_takes_a_call_through_a_pool_as_the_layers_do() {
     };
     for (kind, answer) in [
         (Kind::ServerError, status(500)),
-        (Kind::Network, Answer::reset()),
+        (Kind::Network, Answer::reset().after(secs(1))),
     ] {
         let provider = ["a", "b", "c"]
             .iter()

@@ -263,7 +263,9 @@ async fn a_throttle_gets_four_attempts_where_no_limiter_probes_for_it() {
 #[tokio::test(start_paused = true)]
 async fn each_kind_gets_its_default_attempts_with_and_without_a_backup() {
     let cases = [
-        (Answer::reset(), 4, 4),
+        (Answer::reset().after(secs(1)), 4, 4),
+        // The first 32 that break at once are taken for connections that died in the pool.
+        (Answer::reset(), 4, 36),
         (status(500), 2, 4),
         (status(504), 1, 2),
         (Answer::error(400, "Failed to call a function."), 2, 2),

@@ -351,6 +351,22 @@ pub(crate) const PHRASES: &[Rule] = &[
         "xml syntax error",                                 // Ollama
         "unexpected tokens remaining in message header",    // vLLM
     ] },
+    Rule { name: "text.missing_file", kind: Kind::InvalidRequest, statuses: Only(&[400, 403, 404]), any_of: &[
+        "no such file object",                              // OpenAI
+        "file not found",                                   // Anthropic
+        "file *not found",
+        "files *not found",                                 // OpenAI
+        "file *does not exist",
+        "image *not found",
+        "document *not found",
+        "container *not found",                             // OpenAI
+        "vector store *not found",                          // OpenAI
+        "previous response *not found",                     // OpenAI
+        "cachedcontent not found",                          // Gemini
+        "permission to access the file",                    // Gemini
+        "fetching image",                                   // OpenRouter
+        "while downloading",                                // OpenAI
+    ] },
     Rule { name: "text.key", kind: Kind::Authentication, statuses: Except(&[429]), any_of: &[
         "invalid *api key",                                 // OpenAI, Anthropic
         "invalid *api_key",

@@ -88,7 +88,7 @@ async fn streams_that_break_open_the_circuit_and_a_probe_closes_it() {
             let mut response = send(&client, stream_request()).await.unwrap();
             assert!(drain(response.body_mut()).await.1.is_some());
         }
-        let diverted = call(&client).await.unwrap();
+        let diverted = send(&client, stream_request()).await.unwrap();
         assert_eq!(
             (diverted.target().model(), &*diverted.attempts()[0].code),
             ("b", "circuit_open")
