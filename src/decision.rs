@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use crate::call::state::{DEFAULT_DEADLINE, DEFAULT_MAX_ATTEMPTS};
 use crate::fallback::layer::FallbackLayer;
+use crate::fallback::order::Load;
 use crate::fallback::plan::{Departure, Plan, Visit};
 use crate::fallback::route::Route;
 use crate::fallback::router::Router;
@@ -20,7 +21,7 @@ use crate::types::time::later;
 /// Decides what follows a failure with the code that [`RetryLayer`](crate::RetryLayer) and
 /// [`FallbackLayer`] run, but with no runtime and no state: the same input gives the same [`Decision`].
 ///
-/// What depends on other calls (the retry budget, learning, circuits and queues) plays no part.
+/// What depends on other calls (the retry budget, learning, circuits, queues and races) plays no part.
 ///
 /// ```
 /// use llm_tower::decision::Decider;
@@ -92,13 +93,21 @@ impl<P> Decider<P> {
             .max_attempts
             .unwrap_or(DEFAULT_MAX_ATTEMPTS)
             .saturating_sub(sent);
+        let alternatives = replay
+            .visit
+            .map(|visit| visit.alternatives)
+            .unwrap_or_default();
+        let deadline = self
+            .policy
+            .deadline
+            .map(|timeout| later(replay.started, timeout));
+        let leave_by =
+            deadline.and_then(|deadline| alternatives.leave_by(replay.started, deadline));
         let situation = Situation {
             retries: &replay.retries,
             elapsed: replay.retries.waited,
-            alternatives: replay
-                .visit
-                .map(|visit| visit.alternatives)
-                .unwrap_or_default(),
+            alternatives,
+            time_to_retry: leave_by.map(|time| time.saturating_duration_since(replay.now)),
             time_left: timeout.saturating_sub(replay.elapsed()),
             attempts_left,
             random,
@@ -161,9 +170,12 @@ struct Replay<'a, P> {
 impl<'a, P> Replay<'a, P> {
     fn new(router: &'a Router<P>, route: &Target, random: f64) -> Self {
         let mut draws = fastrand::Rng::with_seed(random.to_bits());
-        let routing = router
-            .route_for(route)
-            .map(|route| (route, Plan::new(route, None, || draws.f64())));
+        let routing = router.route_for(route).map(|route| {
+            (
+                route,
+                Plan::new(route, None, || draws.f64(), |_| Load::default()),
+            )
+        });
         // Only differences count, so any instant will do.
         let started = Instant::now();
         Self {

@@ -95,16 +95,16 @@ where
     // An answer takes the guard with it.
     let (permit, attempt) = future.as_mut().guard().expect("polled after completion");
     let mut permit = permit.clone();
-    let call = attempt.call().clone();
+    let attempt = attempt.clone();
     if let Poll::Ready(result) = future.as_mut().poll(cx) {
-        return Poll::Ready(result.inspect(|_| permit.pass_early(&call)));
+        return Poll::Ready(result.inspect(|_| permit.pass_early(&attempt)));
     }
-    let (permit, attempt) = future.guard().expect("kept while it is pending");
+    let (permit, _) = future.guard().expect("kept while it is pending");
     if let Some(Proof::Outliving(time)) = permit.proof
         && let Some(sent_at) = attempt.in_flight_since()
         && alarm.poll_at(later(sent_at, time), cx).is_ready()
     {
-        permit.pass_early(&call);
+        permit.pass_early(&attempt);
     }
     Poll::Pending
 }

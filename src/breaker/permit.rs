@@ -65,14 +65,17 @@ impl Permit {
     }
 
     /// Counts a probe as passed before its answer is complete.
-    pub(super) fn pass_early(&mut self, call: &Call) {
+    pub(super) fn pass_early(&mut self, attempt: &AttemptHandle) {
         self.proof = None;
+        if attempt.is_discounted() {
+            return;
+        }
         let mut state = self.shared.state.lock();
         let before = state.circuit.state();
         state
             .circuit
             .pass_probe(self.ticket, &self.shared.settings.thresholds);
-        self.announce(state, before, call);
+        self.announce(state, before, attempt.call());
     }
 
     fn record_failure(
@@ -168,14 +171,14 @@ impl Guard for Permit {
                     state.cause = Some(error.summary());
                 }
             }
-            None if matches!(ending, Ending::Finished { .. }) => {
+            None if matches!(ending, Ending::Finished { .. }) && !attempt.is_discounted() => {
                 state.circuit.succeed(self.ticket, thresholds);
                 state.last_success_size = Some(self.body.len());
                 if before == CircuitState::Closed {
                     state.evidence.outweigh(self.ticket.serial);
                 }
             }
-            // A call that is dropped says nothing of the target.
+            // A call that is dropped or discounted says nothing of the target.
             None => state
                 .circuit
                 .fail(self.ticket, Effect::None, thresholds, Instant::now()),

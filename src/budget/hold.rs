@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::ledger::MAX_ACCOUNTS;
-use super::rule::{Budget, Payer, Price, amount};
+use super::rule::{Budget, Payer, amount};
 use super::shared::Shared;
 use crate::call::attempt::{AttemptHandle, Guard};
 use crate::call::ending::{Bill, Ending};
@@ -20,6 +20,7 @@ use crate::fleet::store::Charge;
 use crate::types::error::ModelError;
 use crate::types::facts::Resume;
 use crate::types::kind::Kind;
+use crate::types::price::Price;
 use crate::types::usage::{Estimate, Usage};
 
 /// A rough estimate can be low, and a budget must not be.

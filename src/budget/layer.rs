@@ -6,7 +6,7 @@ use tower::{BoxError, Layer, Service};
 
 use super::accounts::Accounts;
 use super::hold::Hold;
-use super::rule::{Budget, Price};
+use super::rule::Budget;
 use super::shared::Shared;
 use crate::call::bounded::BoxedCall;
 use crate::call::guarded::Guarded;
@@ -15,6 +15,7 @@ use crate::call::request::ModelRequest;
 use crate::call::response::Classified;
 use crate::fleet::client::Fleet;
 use crate::types::error::ModelError;
+use crate::types::price::Price;
 use crate::types::target::{ByTarget, Target};
 
 /// Refuses calls that could take a [`Budget`] past its cap, with the kind `budget_exceeded`.

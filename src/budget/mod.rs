@@ -9,4 +9,5 @@ mod shared;
 
 pub use self::accounts::Accounts;
 pub use self::layer::{BudgetLayer, Budgeted};
-pub use self::rule::{Budget, Price};
+pub use self::rule::Budget;
+pub use crate::types::price::Price;

@@ -1,48 +1,17 @@
 use std::time::Duration;
 
 use crate::call::scope::RunId;
+use crate::types::price::Price;
 use crate::types::target::{ByTarget, Target, store_key};
 use crate::types::usage::Usage;
 
 /// Money is counted in whole billionths, so that sums are exact.
 const BILLION: f64 = 1e9;
 
-/// What a million tokens cost at one target, in any currency.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Price {
-    input: f64,
-    cached_input: f64,
-    output: f64,
-}
-
 impl Price {
-    /// The price of a million input tokens, and of a million output tokens.
-    pub fn per_million(input: f64, output: f64) -> Self {
-        Self {
-            input,
-            cached_input: input,
-            output,
-        }
-    }
-
-    /// Sets the price of a million input tokens that are read from the provider's cache.
-    #[must_use]
-    pub fn cached_input(self, price: f64) -> Self {
-        Self {
-            cached_input: price,
-            ..self
-        }
-    }
-
     /// What `usage` costs, rounded as an account rounds it.
     pub(super) fn of(self, usage: Usage) -> f64 {
         amount(usage, Some(self)) as f64 / BILLION
-    }
-
-    pub(super) fn is_valid(&self) -> bool {
-        [self.input, self.cached_input, self.output]
-            .iter()
-            .all(|price| (0.0..f64::INFINITY).contains(price))
     }
 }
 

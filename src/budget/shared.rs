@@ -5,8 +5,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::ledger::Ledger;
-use super::rule::{Budget, Payer, Price};
+use super::rule::{Budget, Payer};
 use crate::fleet::client::Fleet;
+use crate::types::price::Price;
 use crate::types::target::{ByTarget, Target};
 
 #[derive(Clone)]

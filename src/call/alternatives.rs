@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use crate::types::error::ModelError;
 use crate::types::target::Target;
 
@@ -22,6 +24,8 @@ pub(crate) const MAX_QUEUE_WAIT: Duration = Duration::from_secs(5 * 60);
 pub struct Alternatives {
     targets_left: u16,
     max_wait_millis: Option<u32>,
+    /// The time in which the next target nearly always answers, or 0 if that is not known.
+    next_needs_millis: u32,
 }
 
 impl Alternatives {
@@ -30,9 +34,35 @@ impl Alternatives {
     pub fn new(targets_left: usize, max_wait: Option<Duration>) -> Self {
         Self {
             targets_left: u16::try_from(targets_left).unwrap_or(u16::MAX),
-            max_wait_millis: max_wait
-                .map(|wait| u32::try_from(wait.as_millis()).unwrap_or(u32::MAX)),
+            max_wait_millis: max_wait.map(millis),
+            next_needs_millis: 0,
         }
+    }
+
+    /// Says in what time the next target nearly always answers.
+    #[inline]
+    #[must_use]
+    pub fn next_needs(self, time: Option<Duration>) -> Self {
+        Self {
+            next_needs_millis: time.map_or(0, millis),
+            ..self
+        }
+    }
+
+    /// How much of the `time` until a deadline to keep for the next target: what that needs, from an eighth
+    /// to a half, and a half if that is not known.
+    pub fn reserve(self, time: Duration) -> Duration {
+        match self.next_needs_millis {
+            0 => time / 2,
+            needs => Duration::from_millis(needs.into()).clamp(time / 8, time / 2),
+        }
+    }
+
+    /// When a call that began at `started` must stop retrying and waiting, for the next target to answer by
+    /// its `deadline`. `None` on the last usable target.
+    pub fn leave_by(self, started: Instant, deadline: Instant) -> Option<Instant> {
+        let reserve = self.reserve(deadline.saturating_duration_since(started));
+        self.max_wait_millis.map(|_| deadline - reserve)
     }
 
     /// The targets not yet tried. One attempt under the call's cap is kept for each.
@@ -49,10 +79,13 @@ impl Alternatives {
     /// What is left once some of the wait is spent.
     #[must_use]
     pub fn after_waiting(self, waited: Duration) -> Self {
-        Self::new(
-            self.targets_left.into(),
-            self.max_wait().map(|wait| wait.saturating_sub(waited)),
-        )
+        let max_wait_millis = self
+            .max_wait_millis
+            .map(|wait| wait.saturating_sub(millis(waited)));
+        Self {
+            max_wait_millis,
+            ..self
+        }
     }
 
     /// Adds the alternatives that a Fallback further up has.
@@ -65,8 +98,13 @@ impl Alternatives {
                 .into_iter()
                 .chain(outer.max_wait_millis)
                 .min(),
+            next_needs_millis: self.next_needs_millis.max(outer.next_needs_millis),
         }
     }
+}
+
+fn millis(time: Duration) -> u32 {
+    u32::try_from(time.as_millis()).unwrap_or(u32::MAX)
 }
 
 /// An extension by which a layer says that it has rules for particular targets, and has already

@@ -48,6 +48,7 @@ struct Inner {
     parent: Option<AttemptHandle>,
     /// The request is with a service that has not said what it does with it.
     is_forwarded: AtomicBool,
+    is_discounted: AtomicBool,
     requests_sent: AtomicU32,
     /// When the last of them left, in nanoseconds since the call started.
     last_sent_at: AtomicU64,
@@ -61,6 +62,8 @@ struct State {
     ending: Ending,
     /// Why the last request failed, for a stream that fails before the layers above have seen it.
     error: Option<ModelError>,
+    /// Why its future is about to be dropped, if that counts against its target.
+    abandoned_for: Option<ModelError>,
     quota: Option<Box<Quota>>,
     biller: Option<Biller>,
     /// Guards whose layers are done while a request is still in flight.
@@ -99,6 +102,7 @@ impl AttemptHandle {
             requests_ended: 0,
             ending: Ending::NotSent,
             error: None,
+            abandoned_for: None,
             quota: None,
             biller: None,
             waiting: Vec::new(),
@@ -108,6 +112,7 @@ impl AttemptHandle {
             target: target.clone(),
             parent,
             is_forwarded: AtomicBool::new(false),
+            is_discounted: AtomicBool::new(false),
             requests_sent: AtomicU32::new(0),
             last_sent_at: AtomicU64::new(0),
             state: Mutex::new(state),
@@ -152,6 +157,29 @@ impl AttemptHandle {
     /// Says what each ending is charged, for [`Event::AttemptEnded`](crate::Event::AttemptEnded).
     pub fn bill_with(&self, biller: impl Fn(Ending) -> Bill + Send + Sync + 'static) {
         self.0.state.lock().biller = Some(Arc::new(biller));
+    }
+
+    /// Says that it is so late that its answer, should one still come, shows nothing of its target's health.
+    pub fn discount(&self) {
+        self.0.is_discounted.store(true, Relaxed);
+    }
+
+    /// Whether a layer has [discounted](Self::discount) it.
+    #[inline]
+    pub fn is_discounted(&self) -> bool {
+        self.lineage()
+            .any(|attempt| attempt.is_discounted.load(Relaxed))
+    }
+
+    /// Says why this attempt's future is about to be dropped. Its guards then hear that failure, where they
+    /// would otherwise take it that the caller had lost interest.
+    pub fn abandon(&self, error: ModelError) {
+        self.0.state.lock().abandoned_for = Some(error);
+    }
+
+    pub(super) fn abandoned_for(&self) -> Option<ModelError> {
+        self.lineage()
+            .find_map(|attempt| attempt.state.lock().abandoned_for.clone())
     }
 
     /// Records a failure as this attempt's: see [`Call::record_failure`].

@@ -100,7 +100,7 @@ pub enum Event<'a> {
         /// What went wrong.
         error: &'a ModelError,
     },
-    /// The first token is late, so a second attempt starts beside the first.
+    /// An attempt is hedged or in doubt, so a second one starts beside it.
     Hedging {
         /// Who is late.
         target: &'a Target,

@@ -123,8 +123,8 @@ impl<P> ModelRequest<P> {
         self.adding_to_call(|call| call.tighten_bounds(Some(deadline), None))
     }
 
-    /// Sets the deadline, counted from now. It ends the whole call: to leave a hung target for the next
-    /// before then, set shorter [`Timeouts`](crate::classify::Timeouts).
+    /// Sets the deadline, counted from now. It covers the whole call, so Fallback turns to the next target while
+    /// that still has time to answer.
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Self {
         self.with_deadline(later(Instant::now(), timeout))

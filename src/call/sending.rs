@@ -166,8 +166,12 @@ impl Sending {
 impl Drop for Sending {
     #[inline]
     fn drop(&mut self) {
+        if *self.has_ended.get_mut() {
+            return;
+        }
         let output_seen = *self.output_seen.get_mut();
-        self.end(Ending::CutShort { output_seen }, None);
+        let mut error = self.attempt.abandoned_for();
+        self.end(Ending::CutShort { output_seen }, error.as_mut());
     }
 }
 

@@ -56,6 +56,17 @@ pub(super) struct Route {
     pub on: BTreeMap<Word<Kind>, Vec<Name>>,
     #[serde(default)]
     pub equivalent: Vec<Name>,
+    pub race: Option<bool>,
+    pub order: Option<Word<Order>>,
+}
+
+/// How a route orders the members of its pools.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Order {
+    Quickest,
+    Weighted,
+    Cheapest,
 }
 
 #[derive(Deserialize)]

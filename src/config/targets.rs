@@ -4,18 +4,20 @@ use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexSet;
 
-use super::file::{File, Name, Payer};
+use super::file::{File, Name, Order, Payer};
 use super::source::Source;
 use super::word::Word;
 use super::{file, limits};
 use crate::budget::layer::BudgetLayer;
-use crate::budget::rule::{Budget, Price};
+use crate::budget::rule::Budget;
+use crate::fallback::order::{Cheapest, Weighted};
 use crate::fallback::route::Route;
 use crate::fallback::routes::Routes;
 use crate::limit::layer::RateLimitLayer;
 use crate::provider::Provider;
 use crate::provider::destination::Destination;
 use crate::types::config_error::ConfigError;
+use crate::types::price::Price;
 use crate::types::target::Target;
 
 pub(super) struct Targets<'a> {
@@ -193,8 +195,9 @@ impl<'a> Targets<'a> {
                 }
                 let mut route = Route::default();
                 for step in entry.targets.get_ref() {
-                    route = route.pool(self.step(step, &key)?);
+                    route = self.add_step(route, step, entry, &key)?;
                 }
+                route = entry.race.into_iter().fold(route, Route::race);
                 for (Word(kind), steps) in &entry.on {
                     let steps = steps
                         .iter()
@@ -204,6 +207,48 @@ impl<'a> Targets<'a> {
                 let equivalent = self.equivalent(entry, &format!("routes.{name}.equivalent"))?;
                 Ok(routes.route(name.get_ref(), route.equivalent(equivalent)))
             })
+    }
+
+    fn add_step(
+        &self,
+        route: Route,
+        step: &Name,
+        entry: &file::Route,
+        key: &str,
+    ) -> Result<Route, ConfigError> {
+        let members = self.step(step, key)?;
+        match entry.order.as_ref().map(|Word(order)| order) {
+            None | Some(Order::Quickest) => Ok(route.pool(members)),
+            Some(Order::Weighted) => Ok(route.pool_with(members, Weighted)),
+            Some(Order::Cheapest) => {
+                let order = self
+                    .prices()?
+                    .into_iter()
+                    .fold(Cheapest::default(), |order, (target, price)| {
+                        order.price(target, price)
+                    });
+                let mut targets = members.iter().map(Destination::target);
+                match targets.find(|target| members.len() > 1 && order.cost(target).is_none()) {
+                    Some(target) => {
+                        let cause =
+                            format!("its order is `cheapest`, so add {}", price_section(target));
+                        Err(self.source.error(step.span(), key, cause))
+                    }
+                    None => Ok(route.pool_with(members, order)),
+                }
+            }
+        }
+    }
+
+    fn prices(&self) -> Result<Vec<(Target, Price)>, ConfigError> {
+        let read = |(name, entry): (&Name, &file::Price)| {
+            let mut price = Price::per_million(entry.input.0, entry.output.0);
+            if let Some(cached) = entry.cached_input {
+                price = price.cached_input(cached.0);
+            }
+            Ok((self.target(name, &format!("prices.\"{name}\""))?, price))
+        };
+        self.file.prices.iter().map(read).collect()
     }
 
     /// The targets that a route declares equivalent, which must all be its own.
@@ -320,14 +365,8 @@ impl<'a> Targets<'a> {
             .map(|cap| cap.0)
             .into_iter()
             .fold(BudgetLayer::new(budgets?), BudgetLayer::max_output);
-        for (name, entry) in &self.file.prices {
-            let price = Price::per_million(entry.input.0, entry.output.0);
-            let price = entry
-                .cached_input
-                .map(|it| it.0)
-                .into_iter()
-                .fold(price, Price::cached_input);
-            layer = layer.price(self.target(name, &format!("prices.\"{name}\""))?, price);
+        for (target, price) in self.prices()? {
+            layer = layer.price(target, price);
         }
         if let Some((budget, target)) = self
             .routed
@@ -340,11 +379,7 @@ impl<'a> Targets<'a> {
                 .keys()
                 .find(|name| name.get_ref() == budget)
                 .map_or(0..0, Name::span);
-            let cause = format!(
-                "it counts money, so add [prices.\"{}/{}\"]",
-                target.provider(),
-                target.model()
-            );
+            let cause = format!("it counts money, so add {}", price_section(target));
             return Err(self.source.error(span, format!("budgets.{budget}"), cause));
         }
         Ok(Some(layer).filter(|_| !self.file.budgets.is_empty()))
@@ -380,4 +415,8 @@ impl<'a> Targets<'a> {
             Ok(budget.for_target(self.target(name, &key)?))
         })
     }
+}
+
+fn price_section(target: &Target) -> String {
+    format!("[prices.\"{}/{}\"]", target.provider(), target.model())
 }

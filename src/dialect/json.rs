@@ -129,6 +129,14 @@ impl<'a> Fields<'a> {
             .unwrap_or_default()
     }
 
+    /// The keys whose values are not null.
+    pub(crate) fn present_keys(&self) -> impl Iterator<Item = &'a str> {
+        self.0
+            .iter()
+            .filter(|(_, value)| value.is_present())
+            .map(|(key, _)| *key)
+    }
+
     fn values(&self) -> impl Iterator<Item = Json<'a>> {
         self.0.iter().map(|(_, value)| *value)
     }

@@ -22,6 +22,7 @@ pub(crate) mod rate_headers;
 pub(crate) mod reader;
 pub(crate) mod redact;
 pub(crate) mod repair;
+pub(crate) mod repeatable;
 pub(crate) mod request;
 pub(crate) mod rules;
 pub(crate) mod span;

@@ -29,7 +29,7 @@ pub(crate) struct Scan {
     pub allows_empty: bool,
     pub choices: u32,
     pub is_background: bool,
-    output_cap: Option<u32>,
+    pub output_cap: Option<u32>,
 }
 
 #[derive(Default, Deserialize)]

@@ -23,6 +23,9 @@ use crate::types::payload::HttpRequest;
 /// call waits for whichever frees soonest. If all fail, the caller gets the first target's failure with
 /// every attempt attached. A request that names a real target and no route goes to that target.
 ///
+/// When an attempt seems to hang, the next target starts beside it, and the first content wins. Both may
+/// be billed: see [`Route::race`](crate::Route::race).
+///
 /// ```
 /// use llm_tower::{FallbackLayer, Provider, Route, Routes};
 ///

@@ -1,18 +1,24 @@
 //! Moves on to another target. See [`FallbackLayer`].
 
+mod allowance;
+mod class;
+mod doubt;
 mod eligibility;
 mod future;
 pub(crate) mod layer;
-mod order;
+pub(crate) mod order;
 pub(crate) mod plan;
 mod progress;
+mod record;
 pub(crate) mod route;
 pub(crate) mod router;
 pub(crate) mod routes;
+mod walk;
+mod watch;
 
 pub use self::future::ResponseFuture;
 pub use self::layer::{Fallback, FallbackLayer};
-pub use self::order::{Member, PoolOrder, Weighted};
+pub use self::order::{Cheapest, Member, PoolOrder, Quickest, Weighted};
 pub use self::route::Route;
 pub use self::routes::Routes;
 pub use crate::provider::destination::Destination;

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::order::{Member, stable_draw};
+use super::order::{Load, Member, stable_draw};
 use super::route::Route;
 use crate::call::alternatives::{Alternatives, MAX_STATED_WAIT, MAX_WAIT_WITH_OTHERS};
 use crate::call::hook::contain;
@@ -34,6 +34,8 @@ pub(crate) struct Visit {
     /// From 1.
     number: u8,
     pub alternatives: Alternatives,
+    /// The destination that would come next, if any.
+    pub next: Option<usize>,
     /// When to start, if not at once.
     pub not_before: Option<Instant>,
 }
@@ -45,6 +47,7 @@ impl Visit {
             pool,
             number: 1,
             alternatives: Alternatives::default(),
+            next: None,
             not_before: None,
         }
     }
@@ -56,13 +59,14 @@ impl Visit {
             return None;
         }
         let first = route.target(members.start);
-        let others = route
-            .listed()
-            .filter(|destination| destination.target() != first)
-            .count();
-        let max_wait = (others > 0).then_some(MAX_WAIT_WITH_OTHERS);
+        let listed = route.steps.iter().flat_map(|step| step.members.clone());
+        let others: Vec<usize> = listed
+            .filter(|&index| route.target(index) != first)
+            .collect();
+        let next = others.first().copied();
         Some(Self {
-            alternatives: Alternatives::new(others, max_wait),
+            alternatives: Alternatives::new(others.len(), next.map(|_| MAX_WAIT_WITH_OTHERS)),
+            next,
             ..Self::new(members.start, None)
         })
     }
@@ -104,15 +108,26 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// `random` orders the members of pools, unless the request has an affinity key.
+    /// `random` orders the members of pools, unless the request has an affinity key. `load_of` tells of the
+    /// destination at an index.
     pub(crate) fn new<P>(
         route: &Route<P>,
         affinity: Option<&str>,
         mut random: impl FnMut() -> f64,
+        load_of: impl Fn(usize) -> Load,
     ) -> Self {
         let mut untried = VecDeque::new();
         for (position, step) in route.steps.iter().enumerate() {
+            if step.members.len() == 1 {
+                untried.push_back(Visit::new(step.members.start, None));
+                continue;
+            }
             let member = |index: usize| {
+                let mut load = load_of(index);
+                if affinity.is_some() {
+                    // Load comes and goes, and a warm cache is worth more.
+                    load.waiting = 0;
+                }
                 let target = route.target(index);
                 let draw = affinity.map_or_else(&mut random, |key| stable_draw(key, target));
                 Member {
@@ -120,13 +135,17 @@ impl Plan {
                     target,
                     weight: route.destinations[index].weight,
                     draw,
+                    load,
                 }
             };
             let mut members: Vec<Member<'_>> = step.members.clone().map(member).collect();
             // An order that panics leaves the members in some order, which is better than no answer.
             _ = contain("pool order", || step.order.sort(&mut members));
-            let pool = (members.len() > 1).then_some(position);
-            untried.extend(members.iter().map(|member| Visit::new(member.index, pool)));
+            untried.extend(
+                members
+                    .iter()
+                    .map(|member| Visit::new(member.index, Some(position))),
+            );
         }
         Self {
             untried,
@@ -141,6 +160,11 @@ impl Plan {
         self.untried
             .retain(|visit| route.target(visit.index) != target);
         self.tried.push(target.clone());
+    }
+
+    /// The targets that it has been to, or must not go to.
+    pub(super) fn tried(&self) -> &[Target] {
+        &self.tried
     }
 
     /// Notes that a visit has failed. `visit` is `None` for a target that the route does not have.
@@ -298,6 +322,8 @@ impl Plan {
             })
         };
         visit.alternatives = Alternatives::new(self.untried.len(), max_wait);
+        let next = self.untried.front().or(rival.map(|rival| &rival.visit));
+        visit.next = next.map(|next| next.index);
         self.pool = visit.pool;
         visit
     }
@@ -320,7 +346,7 @@ mod tests {
         end: impl Fn(&str) -> (Kind, Option<Resume>),
     ) -> Vec<(&str, Option<u64>)> {
         let now = Instant::now();
-        let mut plan = Plan::new(route, None, || 0.5);
+        let mut plan = Plan::new(route, None, || 0.5, |_| Load::default());
         let mut visits = Vec::new();
         while let Some(visit) = plan.next(route, now, now + Duration::from_secs(600)) {
             let model = route.target(visit.index).model();

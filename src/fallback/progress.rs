@@ -5,6 +5,7 @@ use std::error::Error as _;
 use tokio::time::Instant;
 
 use super::eligibility::Skipped;
+use super::order::Load;
 use super::plan::{Departure, Plan, Visit};
 use super::route::Route;
 use crate::call::event::Event;
@@ -15,6 +16,7 @@ use crate::types::attempt::Action;
 use crate::types::error::ModelError;
 use crate::types::facts::Resume;
 use crate::types::kind::Kind;
+use crate::types::target::Target;
 use crate::types::time::FOREVER;
 
 /// A call that goes to its route's usual first target has none until that fails.
@@ -34,8 +36,9 @@ impl Progress {
         request: &ModelRequest<P>,
         lane: Option<Lane>,
         mut skipped: Vec<Skipped>,
+        load_of: impl Fn(usize) -> Load,
     ) -> Box<Self> {
-        let mut plan = Plan::new(route, request.affinity(), fastrand::f64);
+        let mut plan = Plan::new(route, request.affinity(), fastrand::f64, load_of);
         for Skipped { target, .. } in &skipped {
             plan.cross_off(route, target);
         }
@@ -51,7 +54,16 @@ impl Progress {
         })
     }
 
-    /// The plan's next visit, other than to a target that the other side of a race has.
+    /// Makes this one side of a race, which keeps the target that it is at and those that it has been to.
+    pub(super) fn enter_race(&mut self, current: &Target) -> Lane {
+        let lane = self.lane.get_or_insert_default();
+        for target in self.plan.tried().iter().chain([current]) {
+            lane.claim(target);
+        }
+        lane.clone()
+    }
+
+    /// The plan's next visit, other than to a target that another side of a race has.
     pub(super) fn next_visit<P>(&mut self, route: &Route<P>, call: &Call) -> Option<Visit> {
         loop {
             let now = Instant::now();

@@ -2,7 +2,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::order::{PoolOrder, Weighted};
+use super::order::{PoolOrder, Quickest};
 use crate::provider::destination::Destination;
 use crate::types::kind::Kind;
 use crate::types::payload::HttpRequest;
@@ -23,6 +23,8 @@ pub struct Route<P = HttpRequest> {
     /// The ranges of `destinations` that come next after a failure of a kind.
     pub(super) detours: Vec<(Kind, Range<usize>)>,
     equivalents: Vec<Vec<Target>>,
+    /// `None` unless the application has said whether to race.
+    pub(super) races: Option<bool>,
 }
 
 /// One destination, or a pool of several.
@@ -47,9 +49,10 @@ impl<P> Route<P> {
 
     /// Adds a step of several keys or deployments. One is chosen by [weight](Destination::weight), or by
     /// the request's [affinity](crate::ModelRequest::with_affinity), among those that can take the call at once.
+    /// One that is much slower or busier than the others gets few calls: see [`Quickest`].
     #[must_use]
     pub fn pool(self, members: impl IntoIterator<Item = impl Into<Destination<P>>>) -> Self {
-        self.pool_with(members, Weighted)
+        self.pool_with(members, Quickest)
     }
 
     /// Adds a pool whose members are tried in an order of your own.
@@ -103,6 +106,19 @@ impl<P> Route<P> {
         self
     }
 
+    /// Sets whether an attempt that seems to hang gets a backup beside it. Both may be billed.
+    ///
+    /// By default that is done for HTTP requests to endpoints that only answer, such as chat and embeddings.
+    /// `true` adds other paths and other payloads, which we cannot tell to be safe. An HTTP request with tools
+    /// that the provider runs, background mode or stored state is never raced.
+    #[must_use]
+    pub fn race(self, races: bool) -> Self {
+        Self {
+            races: Some(races),
+            ..self
+        }
+    }
+
     /// The target listed after this one.
     pub fn next_after(&self, target: &Target) -> Option<&Target> {
         let listed: Vec<&Target> = self.listed().map(Destination::target).collect();
@@ -147,6 +163,7 @@ impl<P> Default for Route<P> {
             steps: Vec::new(),
             detours: Vec::new(),
             equivalents: Vec::new(),
+            races: None,
         }
     }
 }
@@ -158,6 +175,7 @@ impl<P> Clone for Route<P> {
             steps: self.steps.clone(),
             detours: self.detours.clone(),
             equivalents: self.equivalents.clone(),
+            races: self.races,
         }
     }
 }

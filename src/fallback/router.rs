@@ -1,14 +1,16 @@
 //! What all calls through one [`FallbackLayer`](super::FallbackLayer) share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use super::class::Class;
 use super::eligibility;
 use super::eligibility::Skipped;
 use super::plan::Visit;
+use super::record::Record;
 use super::route::Route;
 use super::routes::Routes;
-use crate::call::alternatives::FixedTarget;
+use crate::call::alternatives::{Alternatives, FixedTarget};
 use crate::call::request::ModelRequest;
 use crate::dialect::stored::Makers;
 use crate::provider::destination::Destination;
@@ -23,6 +25,8 @@ pub(crate) struct Router<P> {
     pub(super) moves_on: BTreeMap<Kind, bool>,
     /// For each route, its first visit if that is always the same.
     first_visits: Vec<Option<Visit>>,
+    /// For each route, those of its destinations. Routes that list one target share its record.
+    records: Vec<Vec<Arc<Record>>>,
     /// Who made stored state. It is only written to if the routes span accounts.
     makers: Arc<Makers>,
     spans_accounts: bool,
@@ -33,6 +37,7 @@ impl<P> Router<P> {
     pub(super) fn new(routes: Routes<P>, moves_on: BTreeMap<Kind, bool>) -> Self {
         Self {
             first_visits: routes.all.iter().map(Visit::first).collect(),
+            records: records(&routes),
             makers: Arc::default(),
             spans_accounts: routes.spans_accounts(),
             clients_provider: routes.clients_provider().map(str::to_owned),
@@ -58,9 +63,36 @@ impl<P> Router<P> {
         Some(self.route(index))
     }
 
+    pub(super) fn record(&self, route: usize, index: usize) -> &Arc<Record> {
+        &self.records[route][index]
+    }
+
+    /// A visit's alternatives, with the time that the next target needs.
+    #[inline]
+    pub(super) fn alternatives(&self, route: usize, visit: &Visit, class: Class) -> Alternatives {
+        let needed = visit
+            .next
+            .and_then(|next| self.record(route, next).time_needed(class));
+        visit.alternatives.next_needs(needed)
+    }
+
     pub(super) fn first_visit(&self, route: usize) -> Option<Visit> {
         self.first_visits[route]
     }
+}
+
+fn records<P>(routes: &Routes<P>) -> Vec<Vec<Arc<Record>>> {
+    let mut by_target = HashMap::<&Target, Arc<Record>>::new();
+    let mut records = Vec::new();
+    for route in &routes.all {
+        let targets = route.destinations.iter().map(Destination::target);
+        records.push(
+            targets
+                .map(|target| by_target.entry(target).or_default().clone())
+                .collect(),
+        );
+    }
+    records
 }
 
 impl<P: 'static> Router<P> {
@@ -99,17 +131,15 @@ impl<P: 'static> Router<P> {
         &self,
         route: usize,
         visit: &Visit,
+        class: Class,
         request: &mut ModelRequest<P>,
     ) -> Result<(), ModelError> {
         let destination = &self.route(route).destinations[visit.index];
         let callers_host = request
             .http()
             .and_then(|http| http.uri().authority().cloned());
-        request.set_alternatives(
-            visit
-                .alternatives
-                .within(request.alternatives().unwrap_or_default()),
-        );
+        let outer = request.alternatives().unwrap_or_default();
+        request.set_alternatives(self.alternatives(route, visit, class).within(outer));
         destination.apply(request)?;
 
         let Some(http) = request.http_mut() else {

@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 use tower::{BoxError, Layer, Service};
 
-use super::latencies::Latencies;
 use crate::call::bounded::BoxedCall;
 use crate::call::event::Event;
 use crate::call::forward::Forward;
@@ -20,12 +19,14 @@ use crate::call::response::Classified;
 use crate::call::state::Call;
 use crate::types::bucket::{Bucket, Rate};
 use crate::types::error::ModelError;
+use crate::types::latencies::Latencies;
 use crate::types::state_map::StateMap;
 use crate::types::target::Target;
 use crate::types::time::later;
 
 /// Hedges that can be saved up, and that are there from the start.
 const RESERVE: f64 = 10.0;
+const ANSWERS_FOR_P95: usize = 20;
 const DEFAULT_MAX_SHARE: f64 = 0.1;
 
 /// If no first token has come in time, starts the route's next target too. The first content wins and
@@ -112,10 +113,11 @@ impl HedgeLayer {
         let mut first = pin!(start(lane.clone()));
         let target = lane.target().unwrap_or(asked);
         let latencies = self.shared.latencies.get_or(&target, Arc::default);
-        let delay = self
-            .delay
-            .or(latencies.lock().p95())
-            .unwrap_or(Duration::MAX);
+        let usual = latencies.lock().usual(started);
+        let p95 = usual
+            .filter(|usual| usual.answers >= ANSWERS_FOR_P95)
+            .map(|usual| usual.p95);
+        let delay = self.delay.or(p95).unwrap_or(Duration::MAX);
 
         let mut response = match timeout_at(later(started, delay), &mut first).await {
             Ok(result) => result,
@@ -129,7 +131,7 @@ impl HedgeLayer {
 
         // Where the hedge won, this is less than the first target would have taken, but still above its p95.
         if response.info().attempts().is_empty() {
-            latencies.lock().add(started.elapsed());
+            latencies.lock().add(started.elapsed(), Instant::now());
         }
         Ok(response)
     }

@@ -1,6 +1,5 @@
 //! Starts the next target beside a slow one. See [`HedgeLayer`].
 
-mod latencies;
 pub(crate) mod layer;
 
 pub use self::layer::{Hedge, HedgeLayer};

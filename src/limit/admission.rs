@@ -13,7 +13,6 @@ use super::permit::Permit;
 use super::queue::{Demand, WaiterKey};
 use super::room::CallKey;
 use super::sharing::{Lease, claims};
-use crate::call::alternatives::Alternatives;
 use crate::call::event::Event;
 use crate::call::request::ModelRequest;
 use crate::call::state::Call;
@@ -81,15 +80,24 @@ enum Entry {
 impl Applicant {
     fn of<P: 'static>(request: &mut ModelRequest<P>, estimate: Estimate) -> Self {
         let call = request.call().clone();
-        let max_wait = request.alternatives().and_then(Alternatives::max_wait);
+        let alternatives = request.alternatives().unwrap_or_default();
+        let max_wait = alternatives.max_wait();
         let moves_on_at = max_wait.map(|wait| later(Instant::now(), wait));
+        let leave_by = |deadline| {
+            alternatives
+                .leave_by(call.started(), deadline)
+                .unwrap_or(deadline)
+        };
         let demand = Demand {
             cost: NOTHING,
             call_id: call.id(),
             tenant: call.tenant(),
             arrival: call.started() + PRIORITY_STEP * request.priority() as u32,
             is_first_try: call.attempts_sent() == 0,
-            give_up_at: moves_on_at.into_iter().chain(call.chosen_deadline()).min(),
+            give_up_at: moves_on_at
+                .into_iter()
+                .chain(call.chosen_deadline().map(leave_by))
+                .min(),
             has_other_target: max_wait.is_some(),
         };
         Self {

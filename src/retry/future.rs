@@ -90,7 +90,8 @@ where
                             *this.progress = Some(Progress::new(spare.restore(future.attempt())));
                         }
                         let progress = this.progress.as_mut().expect("made at the first failure");
-                        let until = progress.plan_retry(error, this.reserve.shared())?;
+                        let sent_at = future.attempt().last_sent_at();
+                        let until = progress.plan_retry(error, sent_at, this.reserve.shared())?;
                         this.state.set(State::Waiting {
                             until,
                             alarm: Alarm::default(),
@@ -141,7 +142,12 @@ impl<P: Clone + 'static> Progress<P> {
     }
 
     /// When to try again, or else the error with which this layer gives up.
-    fn plan_retry(&mut self, error: ModelError, shared: &Shared) -> Result<Instant, ModelError> {
+    fn plan_retry(
+        &mut self,
+        error: ModelError,
+        sent_at: Option<Instant>,
+        shared: &Shared,
+    ) -> Result<Instant, ModelError> {
         let now = Instant::now();
         let call = self.request.call().clone();
         let target = &self.request.target().clone();
@@ -154,7 +160,13 @@ impl<P: Clone + 'static> Progress<P> {
             self.record_outcome(shared, false);
         }
 
+        // A retry that fails will take about as long as this attempt did.
+        let took = sent_at.map_or(Duration::ZERO, |sent_at| now - sent_at);
+        let leave_by = call
+            .chosen_deadline()
+            .and_then(|deadline| alternatives.leave_by(call.started(), deadline));
         let situation = Situation {
+            time_to_retry: leave_by.map(|time| time.saturating_duration_since(now + took)),
             retries: &self.retries,
             elapsed: now - self.first_failed_at + self.skipped,
             alternatives,

@@ -5,7 +5,7 @@
 //! 1. The failure is one that a retry can mend.
 //! 2. The kind's strategy has an attempt left for this target.
 //! 3. The call has an attempt to spare, once one is kept for each untried target.
-//! 4. The wait is short enough for this target, and ends before the deadline.
+//! 4. The wait is short enough for this target, and leaves the next one time to meet the deadline.
 //!
 //! The wait is the strategy's backoff or the wait that was stated, whichever is longer.
 
@@ -116,6 +116,8 @@ pub(crate) struct Situation<'a> {
     pub elapsed: Duration,
     pub alternatives: Alternatives,
     pub time_left: Duration,
+    /// Under a deadline, how soon a retry must start if it is to fail while the next target has time.
+    pub time_to_retry: Option<Duration>,
     pub attempts_left: u32,
     /// From 0 to 1.
     pub random: f64,
@@ -314,7 +316,7 @@ impl Situation<'_> {
             None => stated > MAX_STATED_WAIT,
             Some(max_wait) => max_wait.is_zero() || self.retries.waited + least > max_wait,
         };
-        if is_too_long {
+        if is_too_long || self.time_to_retry.is_some_and(|time| least >= time) {
             Err(Reason::WaitTooLong)
         } else if least >= self.time_left {
             Err(Reason::Deadline)
@@ -349,6 +351,7 @@ mod tests {
             elapsed: retries.waited,
             alternatives: Alternatives::default(),
             time_left: 600 * SECOND,
+            time_to_retry: None,
             attempts_left: 11,
             random: 0.0,
         }

@@ -244,3 +244,11 @@ pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     quantile(values, 0.5)
 }
+
+/// A long tail: log-normal with this median in seconds, and a p99 forty times that.
+pub fn long_tailed(median: f64) -> Duration {
+    // The Box-Muller transform.
+    let normal = (-2.0 * (1.0 - fastrand::f64()).ln()).sqrt()
+        * (std::f64::consts::TAU * fastrand::f64()).cos();
+    Duration::from_secs_f64(median * 40f64.powf(normal / 2.326))
+}

@@ -156,3 +156,40 @@ async fn a_translated_call_gives_the_text_of_a_direct_one() {
         }
     }
 }
+
+#[tokio::test]
+#[ignore = "needs llama.cpp"]
+async fn a_stopped_primary_is_routed_around_and_traffic_returns_when_it_goes_on() {
+    let (primary, backup) = (Llama::start(256).await, Llama::start(256).await);
+    let stack = stack_on([primary.provider("primary"), backup.provider("backup")]);
+    let client = stack.client().unwrap();
+    let ask = async |seed: u32| {
+        let mut body = capital(seed.is_multiple_of(2));
+        body["seed"] = seed.into();
+        let request = ModelRequest::json(CHAT, &body)
+            .unwrap()
+            .with_timeout(secs(12));
+        let mut response = send(&client, request).await.unwrap();
+        assert!(text_of(&mut response).await.contains("Paris"));
+        response.target().clone()
+    };
+    let first_choice = ask(0).await;
+    assert_eq!(first_choice.provider(), "primary");
+
+    primary.process.signal("STOP");
+    let state = || stack.circuits().status(&first_choice).state;
+    let mut seeds = 1..;
+    while state() == CircuitState::Closed {
+        let served = join_all(seeds.by_ref().take(2).map(ask)).await;
+        assert!(served.iter().all(|target| target.provider() == "backup"));
+        assert!(seeds.start < 12, "the circuit never opened");
+    }
+
+    primary.process.signal("CONT");
+    eventually("the circuit closes", async || {
+        ask(seeds.next().unwrap()).await;
+        state() == CircuitState::Closed
+    })
+    .await;
+    assert_eq!(ask(99).await, first_choice);
+}

@@ -277,3 +277,31 @@ async fn a_route_in_the_file_can_declare_its_own_targets_equivalent() {
         "line 7: routes.chat.equivalent: `two/c` is not in this route"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_route_sets_its_pools_order_and_whether_it_races() {
+    let pool = "[pools.both]\n\"acme/a\" = 99\n\"acme/b\" = 1\n[routes.cheap]\ntargets = [\"both\"]\norder = \"Cheapest\"\n";
+    let price =
+        |model, price| format!("[prices.\"acme/{model}\"]\ninput = {price}\noutput = {price}\n");
+    let unpriced = format!("{MINIMAL}{pool}{}", price("a", 2))
+        .parse::<Config>()
+        .unwrap_err();
+    assert!(
+        unpriced.to_string().contains(
+            "line 9: routes.cheap.targets: its order is `cheapest`, so add [prices.\"acme/b\"]"
+        ),
+        "{unpriced}"
+    );
+    let client =
+        configured(&format!("{pool}{}{}", price("a", 2), price("b", 1))).layer(primary([ok()]));
+    assert_eq!(
+        served_by(send(&client, request_to("cheap", json!({}))).await),
+        "b"
+    );
+
+    for (setting, is_served) in [("", true), ("race = false", false)] {
+        let client = configured(setting).layer(primary([Answer::silence()]));
+        let outcome = send(&client, request_to("chat", json!({})).with_timeout(secs(8))).await;
+        assert_eq!(outcome.is_ok(), is_served);
+    }
+}

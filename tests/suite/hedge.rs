@@ -103,10 +103,8 @@ async fn the_default_delay_is_the_targets_recent_p95() {
         call(&client).await.unwrap();
     }
     let began = Instant::now();
-    assert_eq!(
-        (served_by(call(&client).await), began.elapsed()),
-        ("b".into(), secs(2))
-    );
+    assert_eq!(served_by(call(&client).await), "b");
+    assert!((ms(1_900)..=secs(2)).contains(&began.elapsed()));
 }
 
 #[tokio::test(start_paused = true)]

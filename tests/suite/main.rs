@@ -18,6 +18,7 @@ mod failover_bench;
 mod fallback;
 mod fuzzed;
 mod gateway;
+mod hangs;
 mod healthy_targets;
 mod hedge;
 mod learned_limits;

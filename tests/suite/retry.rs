@@ -229,7 +229,7 @@ async fn a_silent_primary_gets_one_call_and_the_backup_starts_at_the_timeout() {
 #[tokio::test(start_paused = true)]
 async fn the_deadline_ends_a_call_that_is_in_flight() {
     let (provider, began) = (primary([status(500), Answer::silence()]), Instant::now());
-    let client = stack("ab")
+    let client = StackLayer::new(route("ab").race(false))
         .retry(|layer| layer.policy(RetryPolicy::default().deadline(secs(7))))
         .layer(provider.clone());
     let error = call(&client).await.unwrap_err();

@@ -1,5 +1,9 @@
-//! An outage, scattered errors and a retry storm, in virtual time and with default settings.
+//! Outages of five shapes beside tower-resilience, then a long outage, scattered errors, a retry storm and
+//! long-tailed answers. All are in virtual time, and with our default settings.
 
+mod comparison;
+mod peer;
+#[path = "../support/mod.rs"]
 mod support;
 
 use support::*;
@@ -84,7 +88,47 @@ async fn calls_per_request() -> f64 {
     provider.calls("a") as f64 / 12_000.0
 }
 
+/// The share of extra calls. Answers have a median of 3 s and a p99 of 120 s, to short and long requests mixed.
+async fn extra_calls(gap: Duration, count: u32) -> f64 {
+    let answer = |received: &llm_tower::testing::Received| {
+        let is_long = received.request.body().len() > 10_000;
+        ok().after(long_tailed(if is_long { 4.0 } else { 2.25 }))
+    };
+    let provider = primary([]).respond("a", answer).respond("b", answer);
+    let client = stack("ab").layer(provider.clone());
+    let send = |number| {
+        let prompt = "x".repeat(if fastrand::bool() { 40_000 } else { 100 });
+        is_served(
+            &client,
+            request_to("a", json!({"seed": number, "user": prompt})),
+        )
+    };
+    at_intervals(gap, count, send).await;
+    (provider.calls("a") + provider.calls("b")) as f64 / f64::from(count) - 1.0
+}
+
+fn worst_extra_calls() -> f64 {
+    println!("Extra calls with long-tailed answers, at worst in 12 runs");
+    let at_rate = |(gap, count): (Duration, u32)| {
+        let worst = quantile(
+            (0..12).map(|seed| in_virtual_time(seed, extra_calls(gap, count))),
+            1.0,
+        );
+        println!(
+            "  {count:>6} calls, one in {gap:>5?}  {:.2}%",
+            100.0 * worst
+        );
+        worst
+    };
+    quantile(
+        [(secs(10), 500), (ms(200), 3_000), (ms(10), 20_000)].map(at_rate),
+        1.0,
+    )
+}
+
 fn main() {
+    let serves_as_many = comparison::run();
+    let extra_calls = worst_extra_calls();
     let runs: Vec<Outage> = (0..128)
         .map(|run| in_virtual_time(run, outage(secs(105) + secs(30) * run as u32 / 128)))
         .collect();
@@ -118,6 +162,6 @@ fn main() {
     println!("  calls per request in an outage, with no breaker  {storm:.3}");
     println!(
         "{}",
-        json!({"served": served, "wasted_calls": wasted_calls, "return_s": return_s, "scattered_success": scattered, "calls_per_request": storm})
+        json!({"served": served, "wasted_calls": wasted_calls, "return_s": return_s, "scattered_success": scattered, "calls_per_request": storm, "serves_as_many": serves_as_many, "extra_calls": extra_calls})
     );
 }

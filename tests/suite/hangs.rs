@@ -1,0 +1,409 @@
+//! Targets that hang or are slow. Unless a test says otherwise, five calls come a second and `b` is healthy.
+
+use llm_tower::budget::Budget;
+
+use crate::common::*;
+
+const SEEDS: std::ops::Range<u64> = 0..5;
+
+fn healthy() -> Answer {
+    ok().after(usual_latency())
+}
+
+/// `a` answers as `answer` says for the seconds since now.
+fn with_primary(answer: impl Fn(u64) -> Answer + Send + Sync + 'static) -> ScriptedProvider {
+    let began = Instant::now();
+    primary([])
+        .respond("b", |_| healthy())
+        .respond("a", move |_| answer(began.elapsed().as_secs()))
+}
+
+fn hanging_from(second: u64) -> ScriptedProvider {
+    with_primary(move |now| {
+        if now < second {
+            healthy()
+        } else {
+            Answer::silence()
+        }
+    })
+}
+
+async fn with_deadlines(client: &ModelClient, count: u32) -> Vec<Option<f64>> {
+    at_intervals(ms(200), count, |number| {
+        is_served(client, numbered(number).with_timeout(secs(8)))
+    })
+    .await
+}
+
+fn time(calls: &[Option<f64>], share: f64) -> f64 {
+    quantile(calls.iter().map(|took| took.unwrap()), share)
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_a_deadline_a_hung_primary_loses_no_call_and_is_soon_left_alone() {
+    for (seed, healthy_for) in SEEDS.flat_map(|seed| [(seed, 0), (seed, 60)]) {
+        fastrand::seed(seed);
+        let provider = hanging_from(healthy_for);
+        let healthy_calls = 5 * healthy_for as usize;
+        let calls = with_deadlines(
+            &stack("ab").layer(provider.clone()),
+            healthy_calls as u32 + 600,
+        )
+        .await;
+        assert_eq!(success_rate(&calls), 1.0);
+        assert!(
+            provider.calls("a") - healthy_calls <= 90,
+            "{}",
+            provider.calls("a")
+        );
+        assert_eq!(provider.open_calls(), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_deadline_a_hang_costs_seconds_and_traffic_returns() {
+    for seed in SEEDS {
+        fastrand::seed(seed);
+        let provider = with_primary(|now| {
+            if (120..240).contains(&now) {
+                Answer::silence()
+            } else {
+                healthy()
+            }
+        });
+        let client = stack("ab").layer(provider);
+        let calls = steady_load(&client, 5, 1_400).await;
+        let in_hang = &calls[600..1_200];
+        assert!(
+            time(in_hang, 0.9) <= 5.0 && time(in_hang, 1.0) <= 10.0,
+            "{}",
+            time(in_hang, 1.0)
+        );
+        assert_eq!(served_by(call(&client).await), "a");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_target_that_never_answered_is_left_after_two_minutes_but_for_one_call() {
+    let calls = steady_load(&stack("ab").layer(hanging_from(0)), 1, 300).await;
+    assert!(time(&calls[1..], 1.0) < 140.0 && time(&calls[150..], 0.5) <= 3.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_caller_alone_leaves_a_hang_in_half_a_minute() {
+    let client = stack("ab").layer(primary(
+        vec![ok().after(secs(2)); 5]
+            .into_iter()
+            .chain([Answer::silence()]),
+    ));
+    for _ in 0..5 {
+        call(&client).await.unwrap();
+    }
+    let began = Instant::now();
+    let response = call(&client).await.unwrap();
+    assert!((30..35).contains(&began.elapsed().as_secs()));
+    let [lost] = response.attempts() else {
+        panic!("{:?}", response.attempts())
+    };
+    assert_eq!(
+        (lost.kind, &lost.action),
+        (Kind::Timeout, &Action::FellBack(target("b")))
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn when_many_calls_hang_each_gets_a_backup() {
+    for seed in SEEDS {
+        fastrand::seed(seed);
+        let provider = with_primary(|_| {
+            if fastrand::f64() < 0.4 {
+                Answer::silence()
+            } else {
+                healthy()
+            }
+        });
+        let calls = steady_load(&stack("ab").layer(provider), 5, 600).await;
+        assert!(time(&calls, 0.99) <= 20.0, "{}", time(&calls, 0.99));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn rare_hangs_get_a_backup_once_one_has_timed_out() {
+    fastrand::seed(1);
+    let provider = with_primary(|_| {
+        if fastrand::f64() < 0.03 {
+            Answer::silence()
+        } else {
+            healthy()
+        }
+    });
+    let calls = steady_load(&stack("ab").layer(provider), 1, 1_500).await;
+    assert!(time(&calls[800..], 1.0) <= 15.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_few_very_slow_answers_are_neither_raced_nor_cut_off() {
+    for seed in SEEDS {
+        fastrand::seed(seed);
+        let provider = with_primary(|now| {
+            if fastrand::f64() < 0.04 && now < 599 {
+                ok().after(secs(300))
+            } else {
+                healthy()
+            }
+        });
+        let calls = steady_load(&stack("ab").layer(provider.clone()), 5, 3_000).await;
+        assert_eq!((success_rate(&calls), provider.calls("b")), (1.0, 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn long_tailed_answers_to_short_and_long_requests_cost_under_one_extra_call_in_a_hundred() {
+    for (gap, count) in [(ms(200), 2_000), (secs(10), 400), (secs(600), 400)] {
+        fastrand::seed(1);
+        let answer = |it: &llm_tower::testing::Received| {
+            ok().after(long_tailed(if it.request.body().len() > 999 {
+                6.0
+            } else {
+                1.5
+            }))
+        };
+        let provider = primary([]).respond("a", answer).respond("b", answer);
+        let client = stack("ab").layer(provider.clone());
+        let request = |number| {
+            request_to(
+                "a",
+                json!({"seed": number, "user": "x".repeat(fastrand::usize(..2_000))}),
+            )
+        };
+        let calls = at_intervals(gap, count, |number| is_served(&client, request(number))).await;
+        assert!(
+            success_rate(&calls) == 1.0 && provider.calls("b") as u32 <= count / 100,
+            "{}",
+            provider.calls("b")
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn answers_that_need_most_of_the_deadline_cost_few_extra_calls() {
+    for (seed, backup) in
+        SEEDS.flat_map(|seed| [0..1, 1_000..3_000, 5_000..7_000].map(|millis| (seed, millis)))
+    {
+        fastrand::seed(seed);
+        let provider = with_primary(|_| ok().after(ms(fastrand::u64(5_000..7_000))))
+            .respond("b", move |_| ok().after(ms(fastrand::u64(backup.clone()))));
+        let calls = with_deadlines(&stack("ab").layer(provider.clone()), 600).await;
+        assert!(
+            success_rate(&calls) == 1.0 && provider.calls("b") <= 30,
+            "{}",
+            provider.calls("b")
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_target_that_meets_the_deadline_only_half_the_time_is_left_for_one_that_always_does() {
+    for (seed, healthy_for) in SEEDS.flat_map(|seed| [(seed, 0), (seed, 60)]) {
+        fastrand::seed(seed);
+        let provider = with_primary(move |now| {
+            ok().after(usual_latency() * if now < healthy_for { 1 } else { 4 })
+        });
+        let calls = with_deadlines(&stack("ab").layer(provider), 1_000).await;
+        assert!(
+            success_rate(&calls) >= if healthy_for == 0 { 0.97 } else { 1.0 },
+            "{}",
+            success_rate(&calls)
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_target_that_needs_most_of_the_deadline_is_back_in_use_after_a_hang() {
+    for seed in SEEDS {
+        fastrand::seed(seed);
+        let slow = || ok().after(ms(fastrand::u64(5_000..7_000)));
+        let provider = with_primary(move |now| {
+            if (60..120).contains(&now) {
+                Answer::silence()
+            } else {
+                slow()
+            }
+        });
+        let client = stack("ab").layer(provider.clone());
+        let calls = with_deadlines(&client, 2_000).await;
+        assert!(success_rate(&calls) >= 0.98, "{}", success_rate(&calls));
+        let before = provider.calls("b");
+        with_deadlines(&client, 200).await;
+        assert!(
+            provider.calls("b") - before <= 10,
+            "{}",
+            provider.calls("b") - before
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn needless_races_are_capped_at_a_twentieth_of_calls() {
+    let slow = Answer::text("A").after(secs(7));
+    let provider = primary([slow.clone()]).script("b", [slow]);
+    let client = stack("ab").layer(provider.clone());
+    join_all((0..400).map(|number| send(&client, numbered(number).with_timeout(secs(8))))).await;
+    assert!(
+        (20..=25).contains(&provider.calls("b")),
+        "{}",
+        provider.calls("b")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backup_that_hangs_too_gets_a_backup_of_its_own() {
+    let provider = primary([Answer::silence()])
+        .script("b", [Answer::silence()])
+        .script("c", [ok().after(secs(1))]);
+    let began = Instant::now();
+    let outcome = send(
+        &stack("abc").layer(provider.clone()),
+        request().with_timeout(secs(8)),
+    )
+    .await;
+    assert_eq!(outcome.as_ref().unwrap().attempts().len(), 2);
+    assert_eq!(
+        (served_by(outcome), began.elapsed(), provider.open_calls()),
+        ("c".into(), secs(7), 0)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_a_race_only_a_filter_beats_a_slower_success() {
+    let filtered = Answer::error(
+        400,
+        "Your request was rejected as a result of our safety system.",
+    );
+    let cases = [
+        (ok().after(secs(7)), status(400), Some("a")),
+        (status(400).after(secs(5)), ok().after(secs(3)), Some("b")),
+        (filtered.after(secs(5)), ok().after(secs(3)), None),
+    ];
+    for (a, b, winner) in cases {
+        let provider = primary([a]).script("b", [b]);
+        let outcome = send(
+            &stack("ab").layer(provider.clone()),
+            request().with_timeout(secs(8)),
+        )
+        .await;
+        assert_eq!(outcome.as_ref().ok().map(|it| it.target().model()), winner);
+        assert_eq!((provider.calls("a"), provider.calls("b")), (1, 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_acts_at_the_provider_is_never_raced() {
+    let function = json!({"type": "function", "function": {"name": "search"}});
+    let cases = [
+        (
+            json!({"tools": [function, {"name": "read", "input_schema": {}}, {"type": "bash_20250124"}]}),
+            true,
+        ),
+        (json!({"tools": [{"functionDeclarations": []}]}), true),
+        (json!({"tools": [function, {"type": "web_search"}]}), false),
+        (
+            json!({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),
+            false,
+        ),
+        (
+            json!({"tools": [{"functionDeclarations": [], "googleSearch": {}}]}),
+            false,
+        ),
+        (
+            json!({"toolConfig": {"tools": [{"systemTool": {"name": "grounding"}}]}}),
+            false,
+        ),
+        (json!({"web_search_options": {}}), false),
+        (
+            json!({"mcp_servers": [{"url": "https://example.com"}]}),
+            false,
+        ),
+        (json!({"background": true}), false),
+        (json!({"previous_response_id": "resp_1"}), false),
+    ];
+    for (fields, is_raced) in cases {
+        let client = stack("ab").layer(primary([Answer::silence()]));
+        let outcome = send(
+            &client,
+            request_to("a", fields.clone()).with_timeout(secs(8)),
+        )
+        .await;
+        assert_eq!(outcome.is_ok(), is_raced, "{fields}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_says_whether_to_race_where_we_cannot_tell_or_the_user_knows_better() {
+    let cases = [
+        ("/chat/completions", Some(false), 0),
+        ("/files", None, 0),
+        ("/generate-text", Some(true), 1),
+    ];
+    for (path, races, backups) in cases {
+        let provider = primary([Answer::silence()]);
+        let client = StackLayer::new(races.into_iter().fold(route("ab"), Route::race))
+            .layer(provider.clone());
+        let request = ModelRequest::json(path, &json!({"model": "chat"})).unwrap();
+        _ = send(&client, request.with_timeout(secs(8))).await;
+        assert_eq!(provider.calls("b"), backups, "{path}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_budget_counts_both_sides_of_a_race() {
+    let stack = stack("ab").budget(BudgetLayer::new([Budget::tokens("cap", 9_000)]));
+    let provider = primary([Answer::silence()]).script("b", [using(60, 5)]);
+    send(&stack.layer(provider), costing(60).with_timeout(secs(8)))
+        .await
+        .unwrap();
+    assert_eq!(stack.accounts().unwrap().spent("cap").await, Some(125.0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_a_deadline_retries_and_waits_leave_the_next_target_its_time() {
+    let one_in_five_seconds = Limits::default().requests(Rate::per_minute(13).burst(1));
+    let cases = [
+        (status(503).after(ms(1_800)), Limits::default()),
+        (throttle(4), Limits::default()),
+        (status(503), one_in_five_seconds),
+    ];
+    for (answer, limits) in cases {
+        let provider = primary([answer]).script("b", [ok().after(ms(3_500))]);
+        let stack = StackLayer::new(route("ab").race(false))
+            .limiter(|layer| layer.limit(target("a"), limits));
+        assert_eq!(
+            served_by(send(&stack.layer(provider), request().with_timeout(secs(8))).await),
+            "b"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_retry_policys_deadline_raises_doubt_too() {
+    let stack = stack("ab").retry(|layer| layer.policy(RetryPolicy::default().deadline(secs(8))));
+    assert_eq!(
+        served_by(call(&stack.layer(primary([Answer::silence()]))).await),
+        "b"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_in_too_great_a_hurry_do_not_shut_a_healthy_target() {
+    let provider = primary([ok().after(secs(5))]);
+    let stack = stack("ab");
+    let client = stack.layer(provider);
+    steady_load(&client, 1, 10).await;
+    for number in 0..10 {
+        assert_eq!(
+            served_by(send(&client, numbered(number).with_timeout(secs(2))).await),
+            "b"
+        );
+    }
+    assert_eq!(stack.circuits().status(&target("a")).longest_streak, 0);
+}
