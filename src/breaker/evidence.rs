@@ -3,7 +3,7 @@
 //!
 //! One request never speaks for a target. Until three different ones have failed, only those are held
 //! back. After that, so is every request of about their size. Any other goes through: its failure widens
-//! the suspicion, and its success closes the circuit.
+//! the suspicion, and its success closes the circuit. So does a call with far more time than any that timed out.
 
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
@@ -19,6 +19,8 @@ use crate::types::kind::Kind;
 const REQUESTS_TO_AGREE: usize = 3;
 /// A size is far from another if it differs by more than this factor.
 const FAR: usize = 3;
+/// A call has far more time than another from this factor on.
+const FAR_MORE_TIME: u32 = 2;
 const MAX_FAILURES: usize = 32;
 /// A probe must outlive the slowest failure by this factor, and last at least this long.
 const OUTLIVING_FACTOR: u32 = 2;
@@ -73,6 +75,8 @@ pub(super) struct Failure {
     pub serial: u64,
     pub request: Likeness,
     pub proof: Proof,
+    /// For a timeout, the time that its call had, if that was limited.
+    pub time_allowed: Option<Duration>,
 }
 
 /// The latest failure of each request that no success has outweighed.
@@ -97,12 +101,19 @@ impl Evidence {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn clear(&mut self) {
         self.0.clear();
     }
 
     /// Whether an open circuit holds this request back. With no evidence of its own, it holds all.
     pub(super) fn suspects(&self, body: &Bytes, call: &Call) -> bool {
+        if self.spares_time(time_allowed(call)) {
+            return false;
+        }
         if self.covers_size(body.len()) {
             return true;
         }
@@ -112,6 +123,15 @@ impl Evidence {
             .iter()
             .filter(|failure| failure.request.size == body.len());
         of_same_size.any(|failure| failure.request.identity == Likeness::of(body, call).identity)
+    }
+
+    /// Whether every failure was a timeout of a call that had far less time than this.
+    fn spares_time(&self, time: Option<Duration>) -> bool {
+        let was_hurried = |failure: &Failure| {
+            let limit = failure.time_allowed.map(|allowed| allowed * FAR_MORE_TIME);
+            limit.is_some_and(|limit| time.is_none_or(|time| time > limit))
+        };
+        !self.0.is_empty() && self.0.iter().all(was_hurried)
     }
 
     /// Whether every request of this size is held back.
@@ -133,6 +153,13 @@ impl Evidence {
     }
 }
 
+pub(super) fn time_allowed(call: &Call) -> Option<Duration> {
+    Some(
+        call.chosen_deadline()?
+            .saturating_duration_since(call.started()),
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -149,6 +176,7 @@ mod tests {
                 serial: identity,
                 request,
                 proof: Proof::FirstContent,
+                time_allowed: None,
             });
             evidence.covers_size(1_000)
         });

@@ -7,7 +7,7 @@ use parking_lot::MutexGuard;
 use tokio::time::Instant;
 
 use super::circuit::{Need, Ticket};
-use super::evidence::{Failure, Likeness, Proof};
+use super::evidence::{Failure, Likeness, Proof, time_allowed};
 use super::shared::{TargetCircuit, TargetState};
 use super::sharing;
 use crate::call::attempt::{AttemptHandle, Guard};
@@ -17,6 +17,7 @@ use crate::call::request::ModelRequest;
 use crate::call::state::Call;
 use crate::types::error::ModelError;
 use crate::types::facts::Resume;
+use crate::types::kind::Kind;
 use crate::types::kind_defaults::Effect;
 
 #[derive(Clone)]
@@ -88,20 +89,25 @@ impl Permit {
         let now = Instant::now();
         let settings = &self.shared.settings;
         let effect = settings.effect(error);
+        let is_spent = effect == Effect::SetAside && error.kind() == Kind::QuotaExhausted;
         if let Some(reset) = error
             .retry_after()
-            .filter(|reset| effect == Effect::SetAside && !reset.is_zero())
+            .filter(|reset| is_spent && !reset.is_zero())
         {
             // The provider speaks of the account, and not of this request.
             state.evidence.clear();
             return state.circuit.set_aside_until_reset(self.ticket, reset, now);
         }
-        if effect != Effect::None {
+        // A failure from before the circuit opened can widen a suspicion, but must not narrow a stated reset.
+        let is_evidence = state.circuit.is_current(self.ticket) || !state.evidence.is_empty();
+        if effect != Effect::None && is_evidence {
             let took = attempt.last_sent_at().map(|sent_at| now - sent_at);
             state.evidence.add(Failure {
                 serial: self.ticket.serial,
                 request: Likeness::of(&self.body, attempt.call()),
                 proof: Proof::against(error.kind(), ending, took.unwrap_or_default()),
+                time_allowed: time_allowed(attempt.call())
+                    .filter(|_| error.kind() == Kind::Timeout),
             });
         }
         state

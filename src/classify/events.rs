@@ -120,7 +120,7 @@ impl Events {
                 self.judge_data(&name, &data, progress, exchange)?
             }
             b"[DONE]" => progress.is_over = true,
-            b"" if name != "error" => {}
+            b"" | b"{}" if name != "error" => {}
             _ if is_keep_alive(&name) => {}
             _ => self.judge_data(&name, &data, progress, exchange)?,
         }

@@ -144,7 +144,7 @@ impl Progress {
 /// such as a search.
 fn is_empty_delta(event: &Summary, exchange: &Exchange) -> bool {
     exchange.asked.endpoint == Endpoint::Chat
-        && event.shape == Shape::Answer
+        && event.shape != Shape::ForeignAnswer
         && !event.has_content()
         && event.finished == 0
 }

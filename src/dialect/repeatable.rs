@@ -13,6 +13,7 @@ const SERVER_FIELDS: &[&str] = &[
     "mcp_servers",          // Anthropic
     "plugins",              // OpenRouter
     "search_parameters",    // xAI
+    "enable_search",        // Alibaba
 ];
 
 /// How the types of the tools that the caller runs begin. Any other type may be run by the provider.
@@ -56,10 +57,19 @@ pub(crate) fn acts_at_provider(request: &mut HttpRequest) -> bool {
     let tools = fields
         .get("tools")
         .or(fields.get("toolConfig").get("tools"));
-    SERVER_FIELDS
-        .iter()
-        .any(|name| fields.get(name).is_present())
-        || !tools.items().into_iter().all(is_run_by_caller)
+    // Responses' items can bring tools of their own.
+    let items = fields.get("input").items();
+    let mut tool_lists = items
+        .into_iter()
+        .map(|item| item.get("tools"))
+        .chain([tools]);
+    let is_switched_on =
+        |name: &&str| !matches!(fields.get(name).raw(), "" | "null" | "false" | "[]");
+    SERVER_FIELDS.iter().any(is_switched_on) || !tool_lists.all(are_run_by_caller)
+}
+
+fn are_run_by_caller(tools: Json<'_>) -> bool {
+    !tools.is_filled() || tools.is_list() && tools.items().into_iter().all(is_run_by_caller)
 }
 
 fn is_run_by_caller(tool: Json<'_>) -> bool {

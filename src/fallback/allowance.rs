@@ -1,13 +1,14 @@
-//! Caps needless races, which the backup does not win, at a share of a target's calls.
+//! Caps needless races, which the first attempt wins, at a share of a target's calls.
 //!
 //! Each call earns that share of a race, and a needless race costs a whole one. A race under way may turn
-//! out needless, so it holds a whole one too. That hold is waived while backups are winning: in a hang,
-//! every call needs its race at once.
+//! out needless, so it holds a whole one too. But in a hang every call needs its race at once. So each race
+//! that a backup wins lets a few more go unheld, until a first attempt wins one.
 
 const SHARE: f64 = 0.05;
 const FIRST_BALANCE: f64 = 5.0;
 const MOST_SAVED: f64 = 1_000.0;
-const MOST_OWED: f64 = 50.0;
+const MOST_OWED: f64 = 200.0;
+const UNHELD_PER_WIN: u32 = 16;
 /// The backups' lead counts their wins less the races that they lose or miss, within these bounds.
 const LONGEST_LEAD: i32 = 10;
 const SURELY_LOSING: i32 = -3;
@@ -16,9 +17,9 @@ const SURELY_LOSING: i32 = -3;
 pub(super) enum Outcome {
     BackupWon,
     FirstWon,
-    /// Both failed, or the call was dropped. That was needless too, and says nothing of who wins.
+    /// Both failed, or the call was dropped. That says nothing of who wins.
     Undecided,
-    /// The backup sent nothing, or the first attempt failed and would have moved on anyway.
+    /// The backup sent nothing, or the first attempt failed and would have moved on.
     Void,
 }
 
@@ -26,6 +27,8 @@ pub(super) enum Outcome {
 pub(super) struct RaceAllowance {
     balance: f64,
     under_way: u32,
+    /// How many of those need no hold.
+    unheld: u32,
     backups_lead: i32,
 }
 
@@ -34,6 +37,7 @@ impl Default for RaceAllowance {
         Self {
             balance: FIRST_BALANCE,
             under_way: 0,
+            unheld: 0,
             backups_lead: 0,
         }
     }
@@ -48,11 +52,12 @@ impl RaceAllowance {
         self.backups_lead == SURELY_LOSING
     }
 
-    pub(super) fn try_start(&mut self) -> bool {
-        let held = if self.backups_lead > 0 {
+    /// An urgent race needs no hold, and only a balance that is not yet spent.
+    pub(super) fn try_start(&mut self, is_urgent: bool) -> bool {
+        let held = if is_urgent {
             0
         } else {
-            self.under_way
+            self.under_way.saturating_sub(self.unheld)
         };
         let may_start = self.balance - f64::from(held) >= 1.0;
         self.under_way += u32::from(may_start);
@@ -67,7 +72,12 @@ impl RaceAllowance {
             Outcome::FirstWon | Outcome::Void => -1,
         };
         self.backups_lead = (self.backups_lead + change).clamp(SURELY_LOSING, LONGEST_LEAD);
-        if matches!(outcome, Outcome::FirstWon | Outcome::Undecided) {
+        self.unheld = match outcome {
+            Outcome::BackupWon => self.unheld.saturating_add(UNHELD_PER_WIN),
+            Outcome::FirstWon => 0,
+            Outcome::Undecided | Outcome::Void => self.unheld,
+        };
+        if outcome == Outcome::FirstWon {
             self.balance = (self.balance - 1.0).max(-MOST_OWED);
         }
     }
@@ -76,6 +86,7 @@ impl RaceAllowance {
     pub(super) fn target_answered(&mut self) {
         if self.under_way == 0 {
             self.backups_lead = 0;
+            self.unheld = 0;
         }
     }
 }
@@ -85,13 +96,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn races_are_unlimited_only_while_backups_lead() {
+    fn a_backups_win_lets_more_races_go_until_one_is_needless() {
         let mut allowance = RaceAllowance::default();
         let start_all =
-            |allowance: &mut RaceAllowance| (0..100).filter(|_| allowance.try_start()).count();
+            |allowance: &mut RaceAllowance| (0..100).filter(|_| allowance.try_start(false)).count();
         assert_eq!(start_all(&mut allowance), 5);
         allowance.end(Outcome::BackupWon);
-        assert_eq!(start_all(&mut allowance), 100);
+        assert_eq!(start_all(&mut allowance), 17);
         allowance.end(Outcome::FirstWon);
         assert_eq!(start_all(&mut allowance), 0);
     }

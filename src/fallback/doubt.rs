@@ -8,23 +8,28 @@
 //!    since;
 //! 2. it is overdue, and so are far more of the target's attempts than a p95 allows;
 //! 3. it has taken twice as long as any answer, and one like it has lately timed out;
-//! 4. it has taken far longer than any answer, and the target has answered nothing sent after it;
+//! 4. it has taken far longer than any answer, and the target has answered nothing sent after it, unless
+//!    that has lately been a false alarm;
 //! 5. the target has never answered such a request, and another attempt has waited even longer; or
-//! 6. the call's deadline leaves the backup only just enough time.
+//! 6. the call's [deadline](super::deadline) leaves the backup only just enough time.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::class::{CLASSES, Class};
-use crate::call::alternatives::Alternatives;
+use super::silence::Silence;
 use crate::types::latencies::{Latencies, Usual};
 
 /// With fewer answers than this, what a target usually takes is not known.
 const ANSWERS_TO_KNOW: usize = 3;
 /// Added to each limit, so that a quick target's hiccup is no cause.
 const GRACE: Duration = Duration::from_secs(1);
-const LATE_FOR_SILENCE: u32 = 4;
+/// A target may have become slower and not silent. So a call with no deadline waits for this share of the
+/// silence so far, up to a limit, and an answer that ends a long silence starts the learning afresh.
+const SILENCE_DIVISOR: u32 = 16;
+const LONGEST_WAIT_IN_SILENCE: Duration = Duration::from_secs(45);
+const LONG_SILENCE: Duration = Duration::from_secs(60);
 /// A CUSUM score: an overdue attempt adds one, and a timely answer takes this much off. So it rises while
 /// more than one attempt in six is overdue.
 const TIMELY_ANSWER: f64 = 0.2;
@@ -32,8 +37,8 @@ const TIMELY_ANSWER: f64 = 0.2;
 const UNRELIABLE_SCORE: f64 = 2.0;
 const DOUBTFUL_SCORE: f64 = 5.0;
 const HIGHEST_SCORE: f64 = 12.0;
-/// For how long a timeout shows that this target hangs.
-const TIMEOUT_MEMORY: Duration = Duration::from_secs(30 * 60);
+/// For how long a timeout shows that this target hangs, and a false alarm that it only straggles.
+const MEMORY: Duration = Duration::from_secs(30 * 60);
 /// One attempt alone shows silence after this many times the slowest answer, and at least this long.
 const ALONE_FACTOR: u32 = 4;
 const SHORTEST_ALONE: Duration = Duration::from_secs(30);
@@ -44,12 +49,12 @@ const UNKNOWN_LIMIT: Duration = Duration::from_secs(120);
 #[derive(Debug, Default)]
 pub(super) struct Responsiveness {
     latencies: [Latencies; CLASSES],
-    /// When the latest request was sent that it has answered.
-    last_answered: Option<Instant>,
-    /// The attempts sent after that one which have become late.
-    late_since_answer: u32,
+    silence: Silence,
     overdue_score: f64,
     timed_out_at: Option<Instant>,
+    /// Whether rule 4 has raised doubt since the last answer, and when that last proved to be one straggler.
+    has_lone_doubt: bool,
+    false_alarm_at: Option<Instant>,
     has_witness: bool,
 }
 
@@ -85,32 +90,6 @@ impl Waiting {
     }
 }
 
-/// The time that a call has for its target and the next.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Deadline {
-    /// When it came to this target.
-    pub from: Instant,
-    pub until: Instant,
-    pub alternatives: Alternatives,
-    /// What the next target usually takes.
-    pub backup: Option<Usual>,
-}
-
-impl Deadline {
-    /// Whether it is too late for the backup to have a fair chance.
-    pub(super) fn is_hopeless(&self, now: Instant) -> bool {
-        let least_time = self
-            .backup
-            .map_or((self.until - self.from) / 16, |usual| usual.median / 2);
-        now + least_time >= self.until
-    }
-
-    pub(super) fn backup_has_time(&self, now: Instant) -> bool {
-        self.backup
-            .is_some_and(|usual| now + usual.p95 < self.until)
-    }
-}
-
 impl Responsiveness {
     pub(super) fn usual(&self, class: Class, now: Instant) -> Option<Usual> {
         self.latencies[class.index()].usual(now)
@@ -122,13 +101,19 @@ impl Responsiveness {
     }
 
     pub(super) fn answered(&mut self, request: &Waiting, now: Instant) {
-        self.latencies[request.class.index()].add(now - request.sent_at, now);
-        self.last_answered = self.last_answered.max(Some(request.sent_at));
-        if self.is_silent() {
+        let latencies = &mut self.latencies[request.class.index()];
+        if let Some(length) = self.silence.length(now) {
             // The attempts that went unanswered were the silence's, and that is over.
             self.overdue_score = 0.0;
+            if length >= LONG_SILENCE && request.is_late() {
+                *latencies = Latencies::default();
+            }
         }
-        self.late_since_answer = 0;
+        latencies.add(now - request.sent_at, now);
+        if std::mem::take(&mut self.has_lone_doubt) && self.silence.is_one_request() {
+            self.false_alarm_at = Some(now);
+        }
+        self.silence.answered(request.sent_at, now);
         if request.standing < Standing::Overdue {
             self.overdue_score = (self.overdue_score - TIMELY_ANSWER).max(0.0);
         }
@@ -158,7 +143,7 @@ impl Responsiveness {
     pub(super) fn is_on_time(&self, request: &Waiting, now: Instant) -> bool {
         let usual = self
             .known(request.class, now)
-            .filter(|_| self.is_reliable());
+            .filter(|_| self.is_reliable(now));
         usual.is_some_and(|usual| now < request.sent_at + usual.p95)
     }
 
@@ -169,31 +154,43 @@ impl Responsiveness {
     }
 
     /// Counts a request's lateness against the target, and says whether rules 1 to 5 put it in doubt.
-    pub(super) fn review(&mut self, request: &mut Waiting, now: Instant) -> bool {
+    pub(super) fn review(
+        &mut self,
+        request: &mut Waiting,
+        has_deadline: bool,
+        now: Instant,
+    ) -> bool {
         if now < self.late_at(request, now) {
             return false;
         }
         let waited = now - request.sent_at;
-        let is_passed_over = self.last_answered > Some(request.sent_at);
+        let is_passed_over = self.silence.has_passed_over(request.sent_at);
         let Some(usual) = self.known(request.class, now) else {
-            return !is_passed_over && self.review_unknown(request, waited);
+            return !is_passed_over && self.review_unknown(request, now);
         };
         let is_overdue = waited > 2 * usual.slowest.min(2 * usual.p95) + GRACE;
-        self.count(request, is_overdue);
+        self.count(request, is_overdue, now);
 
-        let has_timed_out = self
-            .timed_out_at
-            .is_some_and(|at| now < at + TIMEOUT_MEMORY);
-        self.is_silent()
-            || is_overdue && self.overdue_score >= DOUBTFUL_SCORE
-            || has_timed_out && waited > 2 * usual.slowest + GRACE
-            || !is_passed_over && waited > SHORTEST_ALONE.max(ALONE_FACTOR * usual.slowest)
+        let is_recent = |time: Option<Instant>| time.is_some_and(|time| now < time + MEMORY);
+        let has_outwaited = |silence: Duration| {
+            has_deadline || waited >= LONGEST_WAIT_IN_SILENCE.min(silence / SILENCE_DIVISOR)
+        };
+        if let Some(silence) = self.silence.length(now) {
+            return has_outwaited(silence);
+        }
+        let is_one_of_many = is_overdue && self.overdue_score >= DOUBTFUL_SCORE;
+        let is_like_a_timeout = is_recent(self.timed_out_at) && waited > 2 * usual.slowest + GRACE;
+        let is_silent_alone = !is_passed_over
+            && !is_recent(self.false_alarm_at)
+            && waited > SHORTEST_ALONE.max(ALONE_FACTOR * usual.slowest);
+        self.has_lone_doubt |= is_silent_alone;
+        is_one_of_many || is_like_a_timeout || is_silent_alone
     }
 
-    fn count(&mut self, request: &mut Waiting, is_overdue: bool) {
+    fn count(&mut self, request: &mut Waiting, is_overdue: bool, now: Instant) {
         if request.standing < Standing::Late {
             request.standing = Standing::Late;
-            self.late_since_answer += u32::from(self.last_answered < Some(request.sent_at));
+            self.silence.became_late(request.sent_at, now);
         }
         if request.standing < Standing::Overdue && is_overdue {
             request.standing = Standing::Overdue;
@@ -206,12 +203,13 @@ impl Responsiveness {
     }
 
     /// Whether its recent attempts have been answered in its usual time.
-    pub(super) fn is_reliable(&self) -> bool {
-        !self.is_silent() && self.overdue_score < UNRELIABLE_SCORE
+    pub(super) fn is_reliable(&self, now: Instant) -> bool {
+        !self.is_silent(now) && self.overdue_score < UNRELIABLE_SCORE
     }
 
-    fn review_unknown(&mut self, request: &mut Waiting, waited: Duration) -> bool {
-        let limit = if self.is_silent() {
+    fn review_unknown(&mut self, request: &mut Waiting, now: Instant) -> bool {
+        let waited = now - request.sent_at;
+        let limit = if self.is_silent(now) {
             SHORTEST_ALONE
         } else {
             UNKNOWN_LIMIT
@@ -227,35 +225,8 @@ impl Responsiveness {
         true
     }
 
-    fn is_silent(&self) -> bool {
-        self.late_since_answer >= LATE_FOR_SILENCE
-    }
-
-    /// When rule 6 puts a request in doubt, if it does.
-    pub(super) fn doubt_by_deadline(
-        &self,
-        request: &Waiting,
-        deadline: Deadline,
-        now: Instant,
-    ) -> Option<Instant> {
-        let own = self.known(request.class, now);
-        let time = deadline.until.saturating_duration_since(deadline.from);
-        // A backup that has never answered is taken to be like this target.
-        let backup_takes = deadline
-            .backup
-            .or(own)
-            .map_or(Duration::ZERO, |usual| usual.median);
-        let for_slow_backup = (backup_takes * 5 / 4).min(time * 7 / 8);
-        let last_moment = deadline.until - deadline.alternatives.reserve(time).max(for_slow_backup);
-
-        // A target that usually answers in time gets as long as that takes.
-        let expected_by = own
-            .map(|usual| request.sent_at + usual.slowest.min(usual.p95 * 5 / 4))
-            .filter(|&by| last_moment < by && by < deadline.until && self.is_reliable());
-        match expected_by {
-            Some(by) => (by + backup_takes < deadline.until).then_some(by),
-            None => Some(last_moment),
-        }
+    pub(super) fn is_silent(&self, now: Instant) -> bool {
+        self.silence.length(now).is_some()
     }
 }
 
@@ -278,10 +249,10 @@ mod tests {
         let mut target = taking(2 * SECOND, start);
         let request = || Waiting::new(Class::default(), start + SECOND);
         let now = start + 4 * SECOND;
-        let doubts = [(); 4].map(|()| target.review(&mut request(), now));
+        let doubts = [(); 4].map(|()| target.review(&mut request(), false, now));
         assert_eq!(doubts, [false, false, false, true]);
         target.answered(&request(), now);
-        assert!(!target.review(&mut request(), now + SECOND));
+        assert!(!target.review(&mut request(), false, now + SECOND));
     }
 
     #[test]
@@ -290,29 +261,8 @@ mod tests {
         let mut target = Responsiveness::default();
         let [mut first, mut second] = [(); 2].map(|()| Waiting::new(Class::default(), start));
         let now = start + UNKNOWN_LIMIT;
-        assert!(!target.review(&mut first, now) && target.review(&mut second, now));
+        assert!(!target.review(&mut first, false, now) && target.review(&mut second, false, now));
         target.left(&first);
-        assert!(!target.review(&mut second, now));
-    }
-
-    #[test]
-    fn a_deadline_gives_half_to_an_unknown_backup_unless_the_target_needs_it() {
-        let start = Instant::now();
-        let deadline = Deadline {
-            from: start,
-            until: start + 8 * SECOND,
-            alternatives: Alternatives::default(),
-            backup: None,
-        };
-        let doubt_after = |target: Responsiveness| {
-            let at =
-                target.doubt_by_deadline(&Waiting::new(Class::default(), start), deadline, start);
-            at.map(|at| (at - start).as_secs())
-        };
-        assert_eq!(doubt_after(Responsiveness::default()), Some(4));
-        assert_eq!(
-            [2, 6, 9].map(|time| doubt_after(taking(time * SECOND, start))),
-            [Some(4), None, Some(1)]
-        );
+        assert!(!target.review(&mut second, false, now));
     }
 }

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
+use tokio::time::Instant;
 use tower::{BoxError, Service};
 
 use super::allowance::Outcome;
@@ -27,6 +28,16 @@ pin_project! {
         #[pin]
         walk: Walk<S, P>,
         racing: Option<Box<Racing<S, P>>>,
+    }
+
+    impl<S: Service<ModelRequest<P>>, P> PinnedDrop for ResponseFuture<S, P> {
+        fn drop(this: Pin<&mut Self>) {
+            let this = this.project();
+            // A hung target's circuit must open even where no backup makes it in time.
+            if let Some(racing) = this.racing && Instant::now() >= racing.call.deadline() {
+                this.walk.concede(&racing.doubted, None);
+            }
+        }
     }
 }
 
@@ -127,7 +138,7 @@ where
             }
             Ok(Winner::Backup(mut response)) => {
                 self.permit.outcome = Outcome::BackupWon;
-                first.concede(&self.doubted, response.info().target());
+                first.concede(&self.doubted, Some(response.info().target()));
                 response.info().set_attempts(self.call.attempts());
                 Poll::Ready(Ok(response))
             }

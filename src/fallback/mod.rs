@@ -2,6 +2,7 @@
 
 mod allowance;
 mod class;
+mod deadline;
 mod doubt;
 mod eligibility;
 mod future;
@@ -13,6 +14,7 @@ mod record;
 pub(crate) mod route;
 pub(crate) mod router;
 pub(crate) mod routes;
+mod silence;
 mod walk;
 mod watch;
 

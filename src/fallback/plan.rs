@@ -215,8 +215,7 @@ impl Plan {
 
     /// Puts the route's targets for this kind of failure first.
     fn take_detour<P>(&mut self, route: &Route<P>, kind: Kind) {
-        let detours = route.detours.iter().filter(|(on, _)| *on == kind);
-        for index in detours.flat_map(|(_, detour)| detour.clone()).rev() {
+        for index in route.detour(kind).rev() {
             if !self.tried.contains(route.target(index)) {
                 self.untried.push_front(Visit::new(index, None));
             }

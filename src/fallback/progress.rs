@@ -54,6 +54,17 @@ impl Progress {
         })
     }
 
+    /// Goes on as if the attempt that this one races had timed out.
+    pub(super) fn start_after_timeout<P>(&mut self, route: &Route<P>, moves_on: bool) {
+        let departure = Departure {
+            kind: Kind::Timeout,
+            was_sent: true,
+            moves_on,
+            postponed: None,
+        };
+        self.plan.depart(route, None, departure, Instant::now());
+    }
+
     /// Makes this one side of a race, which keeps the target that it is at and those that it has been to.
     pub(super) fn enter_race(&mut self, current: &Target) -> Lane {
         let lane = self.lane.get_or_insert_default();

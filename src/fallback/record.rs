@@ -19,6 +19,8 @@ const MARGIN: f64 = 0.25;
 const MARGIN_FOR_FEW: f64 = 4.0;
 /// The quickest answers come first. So the slowest is believed once answers have come for this many times as long.
 const SPAN_FACTOR: u32 = 2;
+/// For how long an answer shows that a target is there.
+const ANSWER_MEMORY: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
 pub(super) struct Record {
@@ -33,6 +35,8 @@ pub(super) struct State {
     pub allowance: RaceAllowance,
     /// The calls that wait for it, in a queue or for an answer.
     pub waiting: u32,
+    /// When it last answered, unless a visit has failed or been late since.
+    pub good_since: Option<Instant>,
 }
 
 impl Record {
@@ -41,6 +45,13 @@ impl Record {
     pub(super) fn time_needed(&self, class: Class) -> Option<Duration> {
         let millis = self.time_needed[class.index()].load(Relaxed);
         (millis > 0).then(|| Duration::from_millis(millis.into()))
+    }
+
+    pub(super) fn is_answering(&self, now: Instant) -> bool {
+        self.state
+            .lock()
+            .good_since
+            .is_some_and(|since| now < since + ANSWER_MEMORY)
     }
 
     pub(super) fn load(&self, class: Class) -> Load {
@@ -56,6 +67,7 @@ impl Record {
         let mut state = self.state.lock();
         state.responsiveness.answered(request, now);
         state.allowance.target_answered();
+        state.good_since = Some(now);
         let usual = state.responsiveness.usual(request.class, now);
         if let Some(usual) = usual.filter(|usual| usual.span >= SPAN_FACTOR * usual.slowest) {
             let needed = usual
@@ -67,9 +79,13 @@ impl Record {
     }
 
     /// Leave to race this target, if its allowance has room.
-    pub(super) fn try_race(self: &Arc<Self>, request: &Waiting) -> Option<RacePermit> {
+    pub(super) fn try_race(
+        self: &Arc<Self>,
+        request: &Waiting,
+        is_urgent: bool,
+    ) -> Option<RacePermit> {
         let allowance = &mut self.state.lock().allowance;
-        allowance.try_start().then(|| RacePermit {
+        allowance.try_start(is_urgent).then(|| RacePermit {
             record: self.clone(),
             is_win_luck: request.is_late() && !allowance.are_backups_losing(),
             outcome: Outcome::Undecided,

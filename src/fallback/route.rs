@@ -140,6 +140,12 @@ impl<P> Route<P> {
             .flat_map(|step| &self.destinations[step.members.clone()])
     }
 
+    /// The indices of the destinations that come next after a failure of this kind.
+    pub(super) fn detour(&self, kind: Kind) -> impl DoubleEndedIterator<Item = usize> {
+        let detours = self.detours.iter().filter(move |(on, _)| *on == kind);
+        detours.flat_map(|(_, detour)| detour.clone())
+    }
+
     /// The target of the destination at this index.
     pub(crate) fn target(&self, index: usize) -> &Target {
         self.destinations[index].target()

@@ -12,6 +12,7 @@ use super::route::Route;
 use super::routes::Routes;
 use crate::call::alternatives::{Alternatives, FixedTarget};
 use crate::call::request::ModelRequest;
+use crate::dialect::repeatable;
 use crate::dialect::stored::Makers;
 use crate::provider::destination::Destination;
 use crate::types::credential::ForeignToClient;
@@ -65,6 +66,14 @@ impl<P> Router<P> {
 
     pub(super) fn record(&self, route: usize, index: usize) -> &Arc<Record> {
         &self.records[route][index]
+    }
+
+    /// The destination that would come next if this visit timed out.
+    pub(super) fn backup_for(&self, route: usize, visit: &Visit) -> Option<usize> {
+        let route = self.route(route);
+        let is_another = |&index: &usize| route.target(index) != route.target(visit.index);
+        let detour = route.detour(Kind::Timeout).find(is_another);
+        detour.or(visit.next.filter(|_| self.moves_on(Kind::Timeout)))
     }
 
     /// A visit's alternatives, with the time that the next target needs.
@@ -156,5 +165,37 @@ impl<P: 'static> Router<P> {
             http.extensions_mut().insert(self.makers.clone());
         }
         Ok(())
+    }
+}
+
+impl<P: Clone + 'static> Router<P> {
+    /// Whether a destination's hooks turn the request into one that must not be raced. It runs them on a copy.
+    pub(super) fn hooks_forbid_race(
+        &self,
+        route: usize,
+        index: usize,
+        request: &ModelRequest<P>,
+    ) -> bool {
+        let destination = &self.route(route).destinations[index];
+        if !destination.has_hooks {
+            return false;
+        }
+        let mut copy = request.clone_for(destination.target());
+        destination.apply(&mut copy).is_ok()
+            && copy.http_mut().is_some_and(repeatable::acts_at_provider)
+    }
+
+    /// The targets that a race's backup must not go to.
+    pub(super) fn unfit_for_race(
+        &self,
+        route: usize,
+        request: &ModelRequest<P>,
+    ) -> impl Iterator<Item = Skipped> {
+        let indices = 0..self.route(route).destinations.len();
+        let unfit = indices.filter(move |&index| self.hooks_forbid_race(route, index, request));
+        unfit.map(move |index| Skipped {
+            target: self.route(route).target(index).clone(),
+            reason: "a race, since its hook makes the request act at the provider".to_owned(),
+        })
     }
 }

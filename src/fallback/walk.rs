@@ -56,6 +56,10 @@ struct Routed<S, P> {
     may_race: bool,
 }
 
+/// Marks the request of a walk that was started by a doubt, and not by a hedge.
+#[derive(Clone)]
+struct AfterDoubt;
+
 /// What is done about an attempt that is in doubt.
 pub(super) enum Doubt<S, P> {
     Race(Box<RaceStart<S, P>>),
@@ -152,32 +156,41 @@ where
         routed.watch = None;
         routed.choose_next(error)
     }
+}
 
-    /// Ends a walk that has lost its race. That counts against the doubted target, if it is late.
-    pub(super) fn concede(self: Pin<&mut Self>, doubted: &Target, winner: &Target) {
+impl<S: Service<ModelRequest<P>>, P> Walk<S, P> {
+    /// Ends a walk that has not answered by the end of its race. That counts against the doubted target, unless
+    /// it has had less time than it usually takes. With no `winner`, the deadline has passed.
+    pub(super) fn concede(self: Pin<&mut Self>, doubted: &Target, winner: Option<&Target>) {
         let mut this = self.project();
-        let watch = this
+        let routed = this
             .routed
             .as_mut()
-            .filter(|routed| routed.target() == doubted)
-            .and_then(|routed| routed.watch.take());
+            .filter(|routed| routed.target() == doubted);
+        let watch = routed.and_then(|routed| routed.watch.take());
         if watch.is_some_and(|watch| !watch.is_on_time())
             && let StateProjection::Called { future } = this.state.as_mut().project()
             && future.attempt().in_flight_since().is_some()
         {
-            let error = abandon(
-                future.attempt(),
-                "timeout.race",
-                "another target answered first",
-            );
-            future
-                .attempt()
-                .call()
-                .record_action(&error, Action::FellBack(winner.clone()));
+            let attempt = future.attempt();
+            let error = abandon(attempt, "timeout.race", "its race ended");
+            if let Some(winner) = winner {
+                attempt
+                    .call()
+                    .record_action(&error, Action::FellBack(winner.clone()));
+            }
         }
         this.state.set(State::Waiting {
             alarm: Alarm::default(),
         });
+    }
+}
+
+impl<S, P> Routed<S, P> {
+    #[inline]
+    fn target(&self) -> &Target {
+        let Position { route, visit, .. } = &self.position;
+        self.reserve.shared().route(*route).target(visit.index)
     }
 }
 
@@ -243,12 +256,6 @@ where
         }
     }
 
-    #[inline]
-    fn target(&self) -> &Target {
-        let Position { route, visit, .. } = &self.position;
-        self.reserve.shared().route(*route).target(visit.index)
-    }
-
     fn new_watch(&self) -> Box<Watch> {
         let Position {
             route,
@@ -283,17 +290,20 @@ where
             visit,
             ..
         } = self.position;
-        let Some(next) = visit.next.filter(|_| self.may_race) else {
+        let Some(next) = router.backup_for(route, &visit).filter(|_| self.may_race) else {
             return Poll::Pending;
         };
         let backup = Backup {
             record: router.record(route, next),
-            alternatives: router.alternatives(route, &visit, class),
+            alternatives: visit
+                .alternatives
+                .next_needs(router.record(route, next).time_needed(class)),
         };
         let remedy = ready!(watch.poll_doubt(attempt, backup, cx));
 
         self.may_race = attempt.call().attempts_left() > 0
-            && eligibility::may_race(router.route(route), &mut self.original);
+            && eligibility::may_race(router.route(route), &mut self.original)
+            && !router.hooks_forbid_race(route, visit.index, &self.original);
         let mut permit = match remedy {
             Remedy::Race(permit) => permit,
             Remedy::Leave if self.may_race => return Poll::Ready(Doubt::Leave),
@@ -313,6 +323,7 @@ where
             .enter_race(&target);
         let mut request = self.original.clone();
         request.extensions_mut().insert(lane.backup());
+        request.extensions_mut().insert(AfterDoubt);
         let start = RaceStart {
             target,
             lane,
@@ -356,7 +367,7 @@ impl Position {
 
 /// Finds the request's route and its first visit there. `Ok(None)` if it names a real target.
 #[inline]
-fn choose_start<P: 'static>(
+fn choose_start<P: Clone + 'static>(
     router: &Router<P>,
     request: &mut ModelRequest<P>,
 ) -> Result<Option<Position>, ModelError> {
@@ -364,7 +375,12 @@ fn choose_start<P: 'static>(
         return Ok(None);
     };
     let lane = request.extensions_mut().remove::<Lane>();
-    let skipped = router.ineligible(route, request);
+    let is_after_doubt =
+        lane.is_some() && request.extensions_mut().remove::<AfterDoubt>().is_some();
+    let mut skipped = router.ineligible(route, request);
+    if is_after_doubt {
+        skipped.extend(router.unfit_for_race(route, request));
+    }
     let class = Class::of(request);
     if let Some(visit) = router.first_visit(route)
         && lane.is_none()
@@ -379,6 +395,9 @@ fn choose_start<P: 'static>(
     }
     let load_of = |index| router.record(route, index).load(class);
     let mut progress = Progress::new(router.route(route), request, lane, skipped, load_of);
+    if is_after_doubt {
+        progress.start_after_timeout(router.route(route), router.moves_on(Kind::Timeout));
+    }
     let visit = progress
         .next_visit(router.route(route), request.call())
         .ok_or_else(none_left)?;

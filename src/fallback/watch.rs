@@ -7,7 +7,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::class::Class;
-use super::doubt::{Deadline, Waiting};
+use super::deadline::Deadline;
+use super::doubt::Waiting;
 use super::record::{RacePermit, Record};
 use crate::call::alternatives::Alternatives;
 use crate::call::attempt::AttemptHandle;
@@ -104,10 +105,6 @@ impl Watch {
     /// Says what to do about the request, if anything, and sets the time of the next review.
     fn review(&mut self, deadline: Option<Instant>, backup: Backup<'_>) -> Option<Remedy> {
         let now = Instant::now();
-        let request = self
-            .request
-            .as_mut()
-            .expect("a request is followed before its review");
         let deadline = deadline.map(|until| Deadline {
             from: self.since,
             until,
@@ -117,39 +114,46 @@ impl Watch {
                 .state
                 .lock()
                 .responsiveness
-                .usual(self.class, now),
+                .known(self.class, now),
         });
+        let request = self
+            .request
+            .as_mut()
+            .expect("a request is followed before its review");
         let mut state = self.record.state.lock();
         let target = &mut state.responsiveness;
-        let is_in_doubt = target.review(request, now);
-        let by_deadline =
-            deadline.and_then(|deadline| target.doubt_by_deadline(request, deadline, now));
+        let is_in_doubt = target.review(request, deadline.is_some(), now);
+        let is_reliable = target.is_reliable(now);
+        let is_silent = target.is_silent(now);
+        let usual = target.known(self.class, now);
+        let late_at = target.late_at(request, now);
+        let are_backups_losing = state.allowance.are_backups_losing();
+        drop(state);
 
-        let time_left = deadline.map_or(Duration::MAX, |deadline| {
-            deadline.until.saturating_duration_since(now) / 4
-        });
-        let gap = ((now - request.sent_at).min(time_left) / REVIEW_DIVISOR)
-            .clamp(SHORTEST_REVIEW_GAP, LONGEST_REVIEW_GAP);
-        let when_late = target.late_at(request, now).max(now + gap);
-        self.next_review = match by_deadline {
-            Some(at) if at > now => when_late.min(at),
-            Some(_) => now + gap,
-            None => when_late,
+        let last_moment =
+            deadline.and_then(|deadline| deadline.doubt_at(request.sent_at, usual, is_reliable));
+        let soon = now + review_gap(request, deadline, now);
+        self.next_review = match last_moment {
+            Some(at) if at > now => late_at.max(soon).min(at),
+            Some(_) => soon,
+            None => late_at.max(soon),
         };
 
-        let is_last_moment = by_deadline.is_some_and(|at| at <= now);
-        let is_backup_safer =
-            !target.is_reliable() && deadline.is_some_and(|deadline| deadline.backup_has_time(now));
-        let should_leave =
-            is_last_moment && is_backup_safer && !state.allowance.are_backups_losing();
-        drop(state);
-        if !is_in_doubt && !is_last_moment
-            || deadline.is_some_and(|deadline| deadline.is_hopeless(now))
-        {
+        let is_last_moment = last_moment.is_some_and(|at| at <= now);
+        let is_hopeless = deadline.is_some_and(|deadline| deadline.is_hopeless(now));
+        if is_hopeless || !is_in_doubt && !is_last_moment {
             return None;
         }
-        let race = self.record.try_race(request).map(Remedy::Race);
-        race.or(should_leave.then_some(Remedy::Leave))
+        // Such a call cannot wait to see how other races go.
+        let is_urgent = is_last_moment && is_silent;
+        if let Some(permit) = self.record.try_race(request, is_urgent) {
+            return Some(Remedy::Race(permit));
+        }
+        let is_backup_safer = !is_reliable
+            && !are_backups_losing
+            && deadline.is_some_and(|deadline| deadline.backup_has_time(now))
+            && backup.record.is_answering(now);
+        (is_last_moment && is_backup_safer).then_some(Remedy::Leave)
     }
 
     pub(super) fn answered(mut self, attempt: &AttemptHandle) {
@@ -164,13 +168,12 @@ impl Watch {
 
     pub(super) fn failed(mut self, error: &ModelError) {
         let is_timeout = error.kind() == Kind::Timeout && !error.is_refusal();
+        let mut state = self.record.state.lock();
+        state.good_since = None;
         if let Some(request) = self.request.as_ref().filter(|_| is_timeout) {
-            self.record
-                .state
-                .lock()
-                .responsiveness
-                .timed_out(request, Instant::now());
+            state.responsiveness.timed_out(request, Instant::now());
         }
+        drop(state);
         self.has_result = true;
     }
 
@@ -188,10 +191,25 @@ impl Drop for Watch {
         let mut state = self.record.state.lock();
         state.waiting -= 1;
         if let Some(request) = &self.request {
-            if !self.has_result {
-                state.responsiveness.given_up(request, Instant::now());
-            }
             state.responsiveness.left(request);
         }
+        if self.has_result {
+            return;
+        }
+        let now = Instant::now();
+        let usual = state.responsiveness.usual(self.class, now);
+        if usual.is_none_or(|usual| now > self.since + usual.p95) {
+            state.good_since = None;
+        }
+        if let Some(request) = &self.request {
+            state.responsiveness.given_up(request, now);
+        }
     }
+}
+
+fn review_gap(request: &Waiting, deadline: Option<Deadline>, now: Instant) -> Duration {
+    let waited = now - request.sent_at;
+    let time_left = deadline.map(|deadline| deadline.until.saturating_duration_since(now));
+    let scale = time_left.map_or(waited, |left| waited.min(left / 4));
+    (scale / REVIEW_DIVISOR).clamp(SHORTEST_REVIEW_GAP, LONGEST_REVIEW_GAP)
 }

@@ -50,7 +50,8 @@ impl<P> Destination<P> {
     }
 
     /// Adds a hook, which runs after earlier ones on a fresh copy of the caller's request.
-    /// An error from it stands for this target's answer, and nothing is sent.
+    /// An error from it stands for this target's answer, and nothing is sent. Before a race it also runs on a
+    /// copy that is not sent, to see whether it adds tools that the provider runs.
     ///
     /// If it sets a key, such as a tenant's, each key gets its own circuit and limits.
     #[must_use]

@@ -15,8 +15,8 @@ pub enum Effect {
     None,
     /// It adds to the streak that opens the circuit.
     Failure,
-    /// Three in a row, or five after a success, open the circuit for 30 s, doubling to 5 minutes. One that
-    /// states a reset opens it until then.
+    /// Three in a row, or five after a success, open the circuit for 30 s, doubling to 5 minutes. A spent
+    /// quota that states its reset opens it until then.
     SetAside,
 }
 

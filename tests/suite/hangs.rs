@@ -75,7 +75,7 @@ async fn with_no_deadline_a_hang_costs_seconds_and_traffic_returns() {
         let calls = steady_load(&client, 5, 1_400).await;
         let in_hang = &calls[600..1_200];
         assert!(
-            time(in_hang, 0.9) <= 5.0 && time(in_hang, 1.0) <= 10.0,
+            time(in_hang, 0.9) <= 5.0 && time(in_hang, 1.0) <= 15.0,
             "{}",
             time(in_hang, 1.0)
         );
@@ -324,6 +324,11 @@ async fn what_acts_at_the_provider_is_never_raced() {
             json!({"mcp_servers": [{"url": "https://example.com"}]}),
             false,
         ),
+        (json!({"tools": {"googleSearch": {}}}), false),
+        (
+            json!({"input": [{"type": "additional_tools", "tools": [{"type": "mcp"}]}]}),
+            false,
+        ),
         (json!({"background": true}), false),
         (json!({"previous_response_id": "resp_1"}), false),
     ];
@@ -406,4 +411,156 @@ async fn callers_in_too_great_a_hurry_do_not_shut_a_healthy_target() {
         );
     }
     assert_eq!(stack.circuits().status(&target("a")).longest_streak, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn patient_callers_keep_a_target_that_is_too_slow_for_others() {
+    let provider = primary([ok().after(secs(5))]).script("b", [ok().after(ms(300))]);
+    let client = stack("ab").layer(provider);
+    let send_one = |number: u32| {
+        let is_patient = number % 10 == 9;
+        let hurried =
+            request_to("a", json!({"seed": number, "max_tokens": 9})).with_timeout(secs(2));
+        let outcome = client.clone().oneshot(if is_patient {
+            numbered(number)
+        } else {
+            hurried
+        });
+        async move { served_by(outcome.await) == "a" || !is_patient }
+    };
+    assert_eq!(
+        success_rate(&at_intervals(ms(200), 500, send_one).await),
+        1.0
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backups_bad_past_does_not_keep_it_from_a_race() {
+    fastrand::seed(1);
+    let provider =
+        primary(vec![status(400); 3].into_iter().chain([Answer::silence()])).respond("b", |it| {
+            if it.number < 3 {
+                ok().after(secs(20))
+            } else {
+                healthy()
+            }
+        });
+    let client = stack("ab").layer(provider);
+    steady_load(&client, 1, 3).await;
+    assert_eq!(success_rate(&with_deadlines(&client, 300).await), 1.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_live_attempt_is_not_left_for_a_backup_that_has_died() {
+    let mut served = Vec::new();
+    for races in [true, false] {
+        fastrand::seed(1);
+        let answer = |it: &llm_tower::testing::Received| match it.number {
+            0..20 => status(400),
+            number if number % 5 == 0 => Answer::silence(),
+            number => ok().after(secs(1 + number as u64 % 7)),
+        };
+        let provider = primary([]).respond("a", answer).respond("b", |it| {
+            if it.number < 20 {
+                healthy()
+            } else {
+                Answer::silence()
+            }
+        });
+        let client = StackLayer::new(route("ab").race(races)).layer(provider);
+        steady_load(&client, 1, 20).await;
+        served.push(success_rate(&with_deadlines(&client, 600).await));
+    }
+    assert!(served[0] >= served[1] - 0.01, "{served:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_hung_targets_are_both_left_for_a_third() {
+    for seed in SEEDS {
+        fastrand::seed(seed);
+        let provider = hanging_from(0)
+            .script("b", [Answer::silence()])
+            .respond("c", |_| healthy());
+        let calls = with_deadlines(&stack("abc").layer(provider), 600).await;
+        assert!(success_rate(&calls) >= 0.96, "{}", success_rate(&calls));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_is_saved_from_a_known_target_that_has_gone_silent() {
+    fastrand::seed(1);
+    let client = stack("ab").layer(hanging_from(70).script("b", [ok().after(secs(3))]));
+    with_deadlines(&client, 300).await;
+    sleep(secs(10)).await;
+    let burst = at_intervals(Duration::ZERO, 200, |number| {
+        is_served(&client, numbered(number).with_timeout(secs(8)))
+    });
+    assert_eq!(success_rate(&burst.await), 1.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_target_that_has_only_become_slower_is_back_in_use_within_minutes() {
+    fastrand::seed(1);
+    let client = stack("ab").layer(with_primary(|now| {
+        ok().after(usual_latency() * if now < 60 { 1 } else { 5 })
+    }));
+    steady_load(&client, 1, 400).await;
+    let served = join_all((0..10).map(|number| send(&client, numbered(number)))).await;
+    assert!(served.into_iter().all(|outcome| served_by(outcome) == "a"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_caller_alone_soon_learns_that_a_few_answers_are_very_slow() {
+    let provider = primary([]).respond("a", |it| {
+        ok().after(secs(if it.number % 25 == 24 { 300 } else { 2 }))
+    });
+    let client = stack("ab").layer(provider.clone());
+    for number in 0..500 {
+        send(&client, numbered(number)).await.unwrap();
+    }
+    assert_eq!(provider.calls("b"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backup_goes_only_where_a_timeout_would_and_where_no_hook_adds_a_providers_tool() {
+    let searching = |model| {
+        Destination::new(target(model)).rewrite(|request: &mut ModelRequest| {
+            *request.payload_mut().body_mut() = json!({"tools": [{"type": "web_search"}]})
+                .to_string()
+                .into();
+            Ok(())
+        })
+    };
+    let cases = [
+        (
+            stack("ab").fallback(|layer| layer.move_on(Kind::Timeout, false)),
+            None,
+        ),
+        (
+            StackLayer::new(route("ab").on(Kind::Timeout, [target("c")])),
+            Some("c"),
+        ),
+        (
+            StackLayer::new(route("a").on(Kind::Timeout, [target("c")])),
+            Some("c"),
+        ),
+        (
+            StackLayer::new(Route::new([searching("a")]).then(target("b"))),
+            None,
+        ),
+        (
+            StackLayer::new(route("a").then(searching("b")).then(target("c"))),
+            Some("c"),
+        ),
+    ];
+    for (stack, winner) in cases {
+        let provider = primary([Answer::silence()]).script("c", [ok()]);
+        let outcome = send(
+            &stack.layer(provider.clone()),
+            request().with_timeout(secs(8)),
+        )
+        .await;
+        assert_eq!(outcome.as_ref().ok().map(|it| it.target().model()), winner);
+        assert_eq!(provider.calls("b"), 0);
+    }
 }

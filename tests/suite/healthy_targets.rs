@@ -187,3 +187,14 @@ async fn a_stated_reset_is_honoured_with_a_probe_every_five_minutes() {
         [0, 300_000, 600_000, 690_000, 691_000]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_denial_of_a_key_or_model_shuts_nobody_out_though_it_states_a_wait() {
+    for code in [401, 404] {
+        let client = stack("ab").layer(primary([status(code).header("retry-after", 200), ok()]));
+        assert_eq!(
+            [call(&client).await, call(&client).await].map(served_by),
+            ["b", "a"]
+        );
+    }
+}

@@ -129,6 +129,7 @@ async fn each_timeout_ends_what_it_should_and_nothing_else() {
             Some("timeout.idle"),
             3,
         ),
+        (kept_alive("data: {}\n\n"), Some("timeout.idle"), 3),
         (trickle, Some("timeout.stream"), 30),
     ];
     let layer = ClassifyLayer::default().timeouts(
