@@ -62,7 +62,10 @@ impl Proof {
     /// What overturns a failure that came this long after its request left.
     pub(super) fn against(kind: Kind, ending: Ending, took: Duration) -> Self {
         match ending {
-            Ending::CutShort { output_seen: 1.. } | Ending::Finished { .. } => Self::WholeAnswer,
+            Ending::CutShort {
+                output_seen: 1.., ..
+            }
+            | Ending::Finished { .. } => Self::WholeAnswer,
             _ if kind == Kind::Timeout => Self::FirstContent,
             _ => Self::Outliving((took * OUTLIVING_FACTOR).max(SHORTEST_OUTLIVING)),
         }

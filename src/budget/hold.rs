@@ -6,8 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::billing::{Forecast, UsualOutput};
 use super::ledger::MAX_ACCOUNTS;
 use super::rule::{Budget, Payer, amount};
 use super::shared::Shared;
@@ -15,16 +17,15 @@ use crate::call::attempt::{AttemptHandle, Guard};
 use crate::call::ending::{Bill, Ending};
 use crate::call::request::ModelRequest;
 use crate::call::scope::RunId;
+use crate::dialect::billing;
 use crate::fleet::client::Fleet;
 use crate::fleet::store::Charge;
 use crate::types::error::ModelError;
 use crate::types::facts::Resume;
 use crate::types::kind::Kind;
 use crate::types::price::Price;
-use crate::types::usage::{Estimate, Usage};
+use crate::types::usage::Usage;
 
-/// A rough estimate can be low, and a budget must not be.
-const CAUTION: f64 = 1.5;
 /// When to ask again while a fleet's store is away.
 const STORE_RECHECK: Duration = Duration::from_secs(1);
 
@@ -41,7 +42,8 @@ struct Line {
 pub(super) struct Hold {
     shared: Arc<Shared>,
     taken_at: Instant,
-    most: Usage,
+    forecast: Forecast,
+    usual_output: Arc<Mutex<UsualOutput>>,
     local: Vec<Line>,
     /// In a fleet's store, under `id`.
     remote: Vec<Line>,
@@ -57,10 +59,10 @@ impl Hold {
         let hold = Self::take_local(shared, request)?;
         hold.take_remote().await?;
 
-        let most = hold.most;
+        let forecast = hold.forecast;
         let price = hold.shared.prices.get(request.target()).copied();
         request.attempt().bill_with(move |ending| {
-            let usage = billable(most, ending);
+            let usage = forecast.charge(ending);
             Bill {
                 usage,
                 cost: price.map(|price| price.of(usage)),
@@ -80,7 +82,13 @@ impl Hold {
                 "the budget `{budget}` counts money, and {target} has no valid price"
             )));
         }
-        let most = most_usage(request.estimate(), shared.max_output);
+        let usual_output = shared.usual_outputs.get_or(target.listed(), Arc::default);
+        let cache = request
+            .http()
+            .map(billing::cache_writes)
+            .unwrap_or_default();
+        let usual_tokens = usual_output.lock().tokens();
+        let forecast = Forecast::new(request.estimate(), cache, shared.max_output, usual_tokens);
 
         let mut local = Vec::new();
         let mut remote = Vec::new();
@@ -99,7 +107,7 @@ impl Hold {
             let account = budget.account(request.tenant().unwrap_or_default(), run.as_ref());
             let charge = Charge {
                 account,
-                amount: amount(most, price),
+                amount: amount(forecast.most, price),
                 cap: budget.cap,
                 period: budget.period,
             };
@@ -122,7 +130,8 @@ impl Hold {
         Ok(Self {
             shared,
             taken_at: now,
-            most,
+            forecast,
+            usual_output,
             local,
             remote,
             id,
@@ -194,34 +203,16 @@ impl Hold {
 
 impl Guard for Hold {
     fn end(&mut self, _: &AttemptHandle, ending: Ending, _: Option<&mut ModelError>) {
-        self.spend(billable(self.most, ending));
+        if let Some(usage) = ending.usage() {
+            self.usual_output.lock().add(usage.output);
+        }
+        self.spend(self.forecast.charge(ending));
     }
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
         self.spend(Usage::default());
-    }
-}
-
-fn most_usage(estimate: Estimate, max_output: u32) -> Usage {
-    let caution = if estimate.exact { 1.0 } else { CAUTION };
-    let input = f64::from(estimate.input) * caution;
-    Usage::new(input as u32, estimate.output_cap.unwrap_or(max_output))
-}
-
-/// With no usage reported, a request that the provider worked on may have been billed in full.
-fn billable(most: Usage, ending: Ending) -> Usage {
-    match ending {
-        Ending::NotSent | Ending::Rejected => Usage::default(),
-        Ending::Finished {
-            usage: Some(usage), ..
-        } => usage,
-        Ending::Finished {
-            usage: None,
-            output_seen,
-        }
-        | Ending::CutShort { output_seen } => Usage::new(most.input, most.output.max(output_seen)),
     }
 }
 

@@ -9,14 +9,18 @@ use super::hold::Hold;
 use super::rule::Budget;
 use super::shared::Shared;
 use crate::call::bounded::BoxedCall;
+use crate::call::ending::Bill;
+use crate::call::forward::Forward;
 use crate::call::guarded::Guarded;
 use crate::call::layer::inner_accessors;
 use crate::call::request::ModelRequest;
 use crate::call::response::Classified;
+use crate::dialect::billing;
 use crate::fleet::client::Fleet;
 use crate::types::error::ModelError;
 use crate::types::price::Price;
 use crate::types::target::{ByTarget, Target};
+use crate::types::usage::Usage;
 
 /// Refuses calls that could take a [`Budget`] past its cap, with the kind `budget_exceeded`.
 ///
@@ -43,6 +47,7 @@ impl BudgetLayer {
             prices: ByTarget::default(),
             max_output: 4_096,
             fleet: None,
+            usual_outputs: Arc::default(),
             ledger: Arc::default(),
         }))
     }
@@ -128,6 +133,13 @@ where
         let mut inner = self.inner.clone();
         let shared = self.layer.0.clone();
         bounds.enforce(Box::pin(async move {
+            if request.http().is_some_and(billing::is_free) {
+                request.attempt().bill_with(|_| Bill {
+                    usage: Usage::default(),
+                    cost: Some(0.0),
+                });
+                return Forward::new(&mut inner, request).await;
+            }
             let hold = Hold::take(shared, &mut request).await;
             let hold = hold.map_err(|error| request.attempt().fail(error))?;
             Guarded::new(&mut inner, request, hold).await

@@ -1,6 +1,7 @@
 //! Caps what calls may spend. See [`BudgetLayer`].
 
 pub(crate) mod accounts;
+mod billing;
 mod hold;
 pub(crate) mod layer;
 mod ledger;

@@ -141,10 +141,16 @@ pub(super) fn amount(usage: Usage, price: Option<Price>) -> u64 {
     let Some(price) = price else {
         return usage.total();
     };
-    let fresh = usage.input.saturating_sub(usage.cached_input);
+    let fresh = usage
+        .input
+        .saturating_sub(usage.cached_input)
+        .saturating_sub(usage.cache_write);
+    let brief_writes = usage.cache_write.saturating_sub(usage.hour_cache_write);
     let parts = [
         (fresh, price.input),
         (usage.cached_input, price.cached_input),
+        (brief_writes, price.cache_write),
+        (usage.hour_cache_write, price.hour_cache_write),
         (usage.output, price.output),
     ];
     let per_million: f64 = parts

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::billing::UsualOutput;
 use super::ledger::Ledger;
 use super::rule::{Budget, Payer};
 use crate::fleet::client::Fleet;
 use crate::types::price::Price;
+use crate::types::state_map::StateMap;
 use crate::types::target::{ByTarget, Target};
 
 #[derive(Clone)]
@@ -17,6 +19,7 @@ pub(super) struct Shared {
     /// The output to hold for a request that has no cap.
     pub max_output: u32,
     pub fleet: Option<Fleet>,
+    pub usual_outputs: Arc<StateMap<Target, Mutex<UsualOutput>>>,
     pub ledger: Arc<Mutex<Ledger>>,
 }
 

@@ -14,8 +14,10 @@ pub enum Ending {
     NotSent,
     /// The provider turned it away before any content.
     Rejected,
-    /// It timed out, broke or was dropped, and may have been billed in full.
+    /// It timed out, broke or was dropped, and is billed as far as it got.
     CutShort {
+        /// The usage that the provider had stated by then.
+        stated: Option<Usage>,
         /// About how many tokens of the answer had come.
         output_seen: u32,
     },
@@ -34,7 +36,10 @@ impl Ending {
         match error.stage() {
             Stage::Refused | Stage::Undelivered => Self::NotSent,
             Stage::StaleConnection | Stage::Rejected => Self::Rejected,
-            Stage::Started => Self::CutShort { output_seen },
+            Stage::Started => Self::CutShort {
+                stated: None,
+                output_seen,
+            },
             Stage::Filtered => Self::Finished {
                 usage: None,
                 output_seen,
@@ -42,7 +47,15 @@ impl Ending {
         }
     }
 
-    /// The usage that the provider reported.
+    /// Whether what it is charged is an estimate, since the provider did work and gave no final usage.
+    pub fn is_estimated(self) -> bool {
+        matches!(
+            self,
+            Self::CutShort { .. } | Self::Finished { usage: None, .. }
+        )
+    }
+
+    /// The final usage that the provider reported.
     pub fn usage(self) -> Option<Usage> {
         match self {
             Self::Finished { usage, .. } => usage,

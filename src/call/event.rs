@@ -71,7 +71,7 @@ pub enum Event<'a> {
         tenant: Option<&'a str>,
         /// Who was asked.
         target: &'a Target,
-        /// How it ended.
+        /// How it ended, which also says whether its charge [is estimated](Ending::is_estimated).
         ending: Ending,
         /// What a budget charges for it. With no budget, the usage that the provider reported.
         usage: Option<Usage>,

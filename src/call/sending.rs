@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::attempt::AttemptHandle;
@@ -25,6 +26,7 @@ pub struct Sending {
     number: u32,
     sent_at: Instant,
     output_seen: AtomicU32,
+    stated: Mutex<Option<Usage>>,
     has_ended: AtomicBool,
 }
 
@@ -54,6 +56,7 @@ impl Sending {
             number,
             sent_at,
             output_seen: AtomicU32::new(0),
+            stated: Mutex::new(None),
             has_ended: AtomicBool::new(false),
         }
     }
@@ -100,6 +103,11 @@ impl Sending {
     /// Notes about how many tokens of a stream have come in all.
     pub fn saw_output(&self, tokens: u32) {
         self.output_seen.store(tokens, Relaxed);
+    }
+
+    /// Notes the usage that a stream has stated so far, which is billed even if it is dropped.
+    pub fn saw_usage(&self, usage: Usage) {
+        *self.stated.lock() = Some(usage);
     }
 
     /// Ends it with a complete, good answer.
@@ -171,7 +179,14 @@ impl Drop for Sending {
         }
         let output_seen = *self.output_seen.get_mut();
         let mut error = self.attempt.abandoned_for();
-        self.end(Ending::CutShort { output_seen }, error.as_mut());
+        let stated = *self.stated.get_mut();
+        self.end(
+            Ending::CutShort {
+                stated,
+                output_seen,
+            },
+            error.as_mut(),
+        );
     }
 }
 

@@ -304,7 +304,10 @@ impl<T> Watched<T> {
         } else if error.stage() == Stage::Rejected {
             Ending::Rejected
         } else {
-            Ending::CutShort { output_seen }
+            Ending::CutShort {
+                stated: usage,
+                output_seen,
+            }
         };
         self.failure = Some(exchange.fail_as(error, ending));
     }
@@ -317,11 +320,14 @@ enum Step {
 
 impl<T> Drop for Watched<T> {
     fn drop(&mut self) {
-        // After the finish reason the answer is whole, whether or not the caller reads on.
-        if let Some(exchange) = self.exchange.take()
-            && self.progress.is_finished()
-        {
+        let Some(exchange) = self.exchange.take() else {
+            return;
+        };
+        if self.progress.is_finished() {
+            // After the finish reason the answer is whole, whether or not the caller reads on.
             self.conclude(&exchange, Ok(()));
+        } else if let Some(usage) = self.progress.counts.usage() {
+            exchange.sending.saw_usage(usage);
         }
     }
 }

@@ -131,6 +131,8 @@ pub(super) struct Price {
     pub input: Amount,
     pub output: Amount,
     pub cached_input: Option<Amount>,
+    pub cache_write: Option<Amount>,
+    pub hour_cache_write: Option<Amount>,
 }
 
 #[derive(Default, Deserialize)]

@@ -246,6 +246,12 @@ impl<'a> Targets<'a> {
             if let Some(cached) = entry.cached_input {
                 price = price.cached_input(cached.0);
             }
+            if let Some(write) = entry.cache_write {
+                price = price.cache_write(write.0);
+            }
+            if let Some(write) = entry.hour_cache_write {
+                price = price.hour_cache_write(write.0);
+            }
             Ok((self.target(name, &format!("prices.\"{name}\""))?, price))
         };
         self.file.prices.iter().map(read).collect()

@@ -5,6 +5,7 @@
 
 pub(crate) mod answer;
 pub(crate) mod api;
+pub(crate) mod billing;
 pub(crate) mod echo;
 pub(crate) mod editor;
 pub(crate) mod endpoint;

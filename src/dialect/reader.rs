@@ -91,17 +91,12 @@ impl Reading {
 
 impl From<Reading> for Summary {
     fn from(reading: Reading) -> Self {
-        let counts = Counts {
-            input: reading.usage.map(|usage| usage.input),
-            output: reading.usage.map(|usage| usage.output),
-            cached: reading.usage.map(|usage| usage.cached_input),
-        };
         Self {
             shape: Shape::Answer,
             has_output: reading.has_content,
             is_last: reading.is_end,
             finished: reading.is_end.into(),
-            counts,
+            counts: reading.usage.map(Counts::from).unwrap_or_default(),
             fault: reading.is_error.then_some(Fault::Error),
             ..Self::default()
         }

@@ -1,81 +1,167 @@
 //! Reads every API's way of reporting usage.
 
-use super::json::Json;
+use super::json::{Fields, Json};
 use crate::types::usage::Usage;
 
-/// Counts as one event gives them. Anthropic sends input and output in different events.
+/// Counts as one event gives them. Anthropic sends them in parts, and may restate some and not others.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Counts {
     pub input: Option<u32>,
     pub output: Option<u32>,
-    pub cached: Option<u32>,
+    /// Anthropic and Bedrock leave the cache out of the input.
+    is_cache_apart: bool,
+    cache_reads: Option<u32>,
+    cache_writes: Option<u32>,
+    hour_cache_writes: Option<u32>,
+    /// Passes that are billed and lie outside the other counts, such as Anthropic's compaction.
+    extra_passes: Option<Usage>,
+}
+
+fn count(fields: &Fields<'_>, names: &[&str]) -> Option<u32> {
+    names.iter().find_map(|name| fields.get(name).count())
 }
 
 impl Counts {
     pub(crate) fn read<'a>(usage: impl Into<Json<'a>>) -> Self {
-        let mut fields = usage.into().fields();
+        let usage = usage.into();
+        if !usage.is_object() {
+            return Self::default();
+        }
+        let mut fields = usage.fields();
         // Cohere nests its counts.
         if fields.get("tokens").is_object() {
             fields = fields.get("tokens").fields();
         }
-        let count = |names: &[&str]| names.iter().find_map(|name| fields.get(name).count());
-
-        // Anthropic and Bedrock leave the cache out of the input.
-        let cache_reads = count(&["cache_read_input_tokens", "cacheReadInputTokens"]);
-        let cache_writes = count(&["cache_creation_input_tokens", "cacheWriteInputTokens"]);
-        let cache = cache_reads
-            .unwrap_or(0)
-            .saturating_add(cache_writes.unwrap_or(0));
-        let input = count(&["prompt_tokens", "promptTokenCount"])
-            .or_else(|| Some(count(&["input_tokens", "inputTokens"])?.saturating_add(cache)));
-
-        // xAI and Gemini count reasoning in the total only.
-        let total = count(&["total_tokens", "totalTokenCount", "totalTokens"]);
-        let rest_of_total = total.map(|total| total.saturating_sub(input.unwrap_or(0)));
-        let output = count(&[
-            "completion_tokens",
-            "candidatesTokenCount",
-            "output_tokens",
-            "outputTokens",
-        ]);
-
-        let details = fields
-            .get("prompt_tokens_details")
-            .or(fields.get("input_tokens_details"));
-        let cached = details
-            .get("cached_tokens")
-            .count()
-            .or(cache_reads)
-            .or(count(&["cachedContentTokenCount"]));
         Self {
-            input,
-            output: output.max(rest_of_total),
-            cached,
+            extra_passes: extra_passes(&fields),
+            ..Self::of_one_pass(&fields)
         }
     }
 
-    /// Later counts are cumulative, so they replace earlier ones.
-    pub(crate) fn update(&mut self, newer: Self) {
-        *self = Self {
-            input: newer
-                .input
-                .filter(|&input| input > 0)
-                .or(self.input)
-                .or(newer.input),
-            output: newer.output.or(self.output),
-            cached: newer.cached.or(self.cached),
+    fn of_one_pass(fields: &Fields<'_>) -> Self {
+        let details = fields
+            .get("prompt_tokens_details")
+            .or(fields.get("input_tokens_details"))
+            .fields();
+        let reads_in_input = count(&details, &["cached_tokens"]).or(count(
+            fields,
+            &["cachedContentTokenCount", "prompt_cache_hit_tokens"],
+        ));
+        let reads_apart = count(fields, &["cache_read_input_tokens", "cacheReadInputTokens"]);
+        let writes_apart = count(
+            fields,
+            &["cache_creation_input_tokens", "cacheWriteInputTokens"],
+        );
+
+        // Gemini bills what its own tools return as input.
+        let tool_results = count(fields, &["toolUsePromptTokenCount"]).unwrap_or(0);
+        let prompt = count(fields, &["prompt_tokens", "promptTokenCount"])
+            .map(|prompt| prompt.saturating_add(tool_results));
+        let mut counts = Self {
+            input: prompt.or(count(fields, &["input_tokens", "inputTokens"])),
+            output: count(
+                fields,
+                &[
+                    "completion_tokens",
+                    "candidatesTokenCount",
+                    "output_tokens",
+                    "outputTokens",
+                ],
+            ),
+            is_cache_apart: prompt.is_none() && (reads_in_input.is_none() || reads_apart.is_some()),
+            cache_reads: reads_in_input.or(reads_apart),
+            cache_writes: count(&details, &["cache_write_tokens"]).or(writes_apart),
+            hour_cache_writes: hour_cache_writes(fields),
+            extra_passes: None,
         };
+
+        // xAI and Gemini count reasoning in the total only.
+        let total = count(fields, &["total_tokens", "totalTokenCount", "totalTokens"]);
+        let rest_of_total = total.map(|total| total.saturating_sub(counts.whole_input()));
+        counts.output = counts.output.max(rest_of_total);
+        counts
+    }
+
+    /// Later counts are cumulative, so each replaces the earlier one. A zero is a count that is left out.
+    pub(crate) fn update(&mut self, newer: Self) {
+        let latest =
+            |new: Option<u32>, old: Option<u32>| new.filter(|&count| count > 0).or(old).or(new);
+        let restates_input = newer.input > Some(0) || self.input.is_none();
+        *self = Self {
+            input: latest(newer.input, self.input),
+            output: newer.output.or(self.output),
+            is_cache_apart: if restates_input {
+                newer.is_cache_apart
+            } else {
+                self.is_cache_apart
+            },
+            cache_reads: latest(newer.cache_reads, self.cache_reads),
+            cache_writes: latest(newer.cache_writes, self.cache_writes),
+            hour_cache_writes: latest(newer.hour_cache_writes, self.hour_cache_writes),
+            extra_passes: newer.extra_passes.or(self.extra_passes),
+        };
+    }
+
+    fn whole_input(&self) -> u32 {
+        let cache = [self.cache_reads, self.cache_writes].into_iter().flatten();
+        let apart = cache.filter(|_| self.is_cache_apart);
+        apart.fold(self.input.unwrap_or(0), u32::saturating_add)
     }
 
     /// Servers that do not count send zeros, which must not refund a reservation.
     pub(crate) fn usage(self) -> Option<Usage> {
-        let input = self.input.unwrap_or(0);
-        let output = self.output.unwrap_or(0);
-        let cached_input = self.cached.unwrap_or(0).min(input);
-        (input > 0 || output > 0).then_some(Usage {
+        let input = self.whole_input();
+        let cached_input = self.cache_reads.unwrap_or(0).min(input);
+        let cache_write = self.cache_writes.unwrap_or(0).min(input - cached_input);
+        let own = Usage {
             input,
-            output,
+            output: self.output.unwrap_or(0),
             cached_input,
-        })
+            cache_write,
+            hour_cache_write: self.hour_cache_writes.unwrap_or(0).min(cache_write),
+        };
+        let usage = own.plus(self.extra_passes.unwrap_or_default());
+        (usage.total() > 0).then_some(usage)
     }
+}
+
+impl From<Usage> for Counts {
+    fn from(usage: Usage) -> Self {
+        Self {
+            input: Some(usage.input),
+            output: Some(usage.output),
+            cache_reads: Some(usage.cached_input),
+            cache_writes: Some(usage.cache_write),
+            hour_cache_writes: Some(usage.hour_cache_write),
+            ..Self::default()
+        }
+    }
+}
+
+fn hour_cache_writes(fields: &Fields<'_>) -> Option<u32> {
+    let of_anthropic = fields
+        .get("cache_creation")
+        .get("ephemeral_1h_input_tokens")
+        .count();
+    of_anthropic.or_else(|| {
+        let mut by_lifetime = fields.get("cacheDetails").items().into_iter();
+        by_lifetime
+            .find(|detail| detail.get("ttl").word() == "1h")?
+            .get("inputTokens")
+            .count()
+    })
+}
+
+/// Anthropic lists every pass, and adds up only those of the type `message`.
+fn extra_passes(fields: &Fields<'_>) -> Option<Usage> {
+    let passes = fields
+        .get("iterations")
+        .items()
+        .into_iter()
+        .map(Json::fields);
+    let extra =
+        passes.filter(|pass| !matches!(pass.get("type").word(), "message" | "fallback_message"));
+    extra
+        .filter_map(|pass| Counts::of_one_pass(&pass).usage())
+        .reduce(Usage::plus)
 }

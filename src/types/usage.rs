@@ -10,6 +10,12 @@ pub struct Usage {
     pub output: u32,
     /// The part of the input that was read from the provider's cache.
     pub cached_input: u32,
+    /// The part of the input that was written to that cache.
+    #[serde(default)]
+    pub cache_write: u32,
+    /// The part of those writes that is kept for an hour.
+    #[serde(default)]
+    pub hour_cache_write: u32,
 }
 
 impl Usage {
@@ -19,6 +25,18 @@ impl Usage {
             input,
             output,
             cached_input: 0,
+            cache_write: 0,
+            hour_cache_write: 0,
+        }
+    }
+
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            input: self.input.saturating_add(other.input),
+            output: self.output.saturating_add(other.output),
+            cached_input: self.cached_input.saturating_add(other.cached_input),
+            cache_write: self.cache_write.saturating_add(other.cache_write),
+            hour_cache_write: self.hour_cache_write.saturating_add(other.hour_cache_write),
         }
     }
 

@@ -49,17 +49,16 @@ async fn a_request_with_no_output_cap_holds_the_configured_maximum() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn rejections_are_free_and_what_may_have_been_billed_stays_spent() {
+async fn rejections_are_free_and_a_broken_answer_is_charged_as_far_as_it_got() {
     let failing_after = |tokens: &[&'static str]| {
         Answer::partial_stream(tokens.to_vec()).event(json!({"error": "Busy"}))
     };
     let free = [status(500), status(200), failing_after(&[])].map(|answer| (answer, 0.0));
     let billed = [
-        failing_after(&["a"]),
-        Answer::partial_stream(["a"]),
-        Answer::silence(),
-    ]
-    .map(|answer| (answer, 100.0));
+        (failing_after(&["a"]), 91.0),
+        (Answer::partial_stream(["a"]), 91.0),
+        (Answer::silence(), 100.0),
+    ];
     for (answer, cost) in free.into_iter().chain(billed) {
         let stack = budgeted("a", Budget::tokens("cap", 1_000));
         let request = request()

@@ -4,6 +4,7 @@ mod adapters;
 mod answers;
 mod architecture;
 mod batch;
+mod billing;
 mod breaker;
 mod budgets;
 mod classify;

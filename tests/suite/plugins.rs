@@ -286,8 +286,22 @@ async fn every_request_has_one_ending_with_its_calls_id() {
                 output_seen: 0,
             },
         ),
-        (true, "a", Ending::CutShort { output_seen: 0 }),
-        (false, "a", Ending::CutShort { output_seen: 1 }),
+        (
+            true,
+            "a",
+            Ending::CutShort {
+                stated: None,
+                output_seen: 0,
+            },
+        ),
+        (
+            false,
+            "a",
+            Ending::CutShort {
+                stated: None,
+                output_seen: 1,
+            },
+        ),
     ];
     assert_eq!(endings, expected);
 }

@@ -157,7 +157,9 @@ pub(super) struct Message {
     pub has_output: bool,
     pub has_reasoning: bool,
     pub has_refusal: bool,
+    /// The size of its text and its tool calls' arguments.
     pub text_bytes: usize,
+    pub reasoning_bytes: usize,
 }
 
 impl Message {
@@ -166,6 +168,7 @@ impl Message {
         self.has_reasoning |= other.has_reasoning;
         self.has_refusal |= other.has_refusal;
         self.text_bytes = self.text_bytes.max(other.text_bytes);
+        self.reasoning_bytes = self.reasoning_bytes.max(other.reasoning_bytes);
     }
 
     /// Takes one of Gemini's parts, or of the chunks in which Mistral sends reasoning.
@@ -183,6 +186,10 @@ impl Message {
             self.has_output |= part.is_filled();
         }
     }
+}
+
+fn arguments_size(tool_call: Json<'_>) -> usize {
+    tool_call.get("function").get("arguments").word().len()
 }
 
 impl<'a> Tolerant<'a> for Message {
@@ -204,8 +211,17 @@ impl<'a> Tolerant<'a> for Message {
             "refusal" => self.has_refusal |= value.is_filled(),
             _ => {}
         }
-        if key == "content" {
-            self.text_bytes = value.raw().len();
+        match key {
+            _ if !value.is_filled() => {}
+            "content" | "parts" => self.text_bytes += value.raw().len(),
+            "tool_calls" => {
+                self.text_bytes += value.items().into_iter().map(arguments_size).sum::<usize>()
+            }
+            // Relays send the same reasoning under two names.
+            "reasoning" | "reasoning_content" | "reasoning_text" | "thinking" => {
+                self.reasoning_bytes = self.reasoning_bytes.max(value.raw().len());
+            }
+            _ => {}
         }
         Ok(())
     }

@@ -141,11 +141,9 @@ impl Summary {
         let has_output = message.has_output || choice.text.is_filled() || choice.delta.has_refusal;
         self.has_output |= has_output;
         self.has_reasoning |= message.has_reasoning;
-        self.text_bytes += if choice.delta.has_output {
-            choice.delta.text_bytes
-        } else {
-            message.text_bytes
-        };
+        let has_delta = choice.delta.has_output || choice.delta.has_reasoning;
+        let fresh = if has_delta { choice.delta } else { message };
+        self.text_bytes += fresh.text_bytes + fresh.reasoning_bytes;
 
         let bit = 1 << choice.index.count().unwrap_or(0).min(63);
         self.open |= bit;
@@ -236,7 +234,13 @@ impl Summary {
                 self.has_output = !is_prose || block.get("text").is_filled();
             }
             "content_block_delta" | "content-delta" | "tool-plan-delta" | "tool-call-start" => {
-                self.has_output = true
+                self.has_output = true;
+                let delta = event.delta.fields();
+                let text = delta
+                    .get("text")
+                    .or(delta.get("thinking"))
+                    .or(delta.get("partial_json"));
+                self.text_bytes = text.word().len();
             }
             "message_delta" | "message-end" => {
                 let delta: Document<'_> = event.delta.read();
@@ -259,7 +263,10 @@ impl Summary {
             }
             _ if !name.starts_with("response.") => return false,
             _ if name.ends_with(".delta") || name.ends_with(".partial_image") => {
-                self.add_item(name)
+                self.add_item(name);
+                if !name.contains("audio") {
+                    self.text_bytes = event.delta.word().len();
+                }
             }
             _ => {}
         }

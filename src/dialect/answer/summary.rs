@@ -10,7 +10,7 @@ pub(crate) struct Summary {
     /// It holds text, a tool call or media.
     pub has_output: bool,
     pub has_reasoning: bool,
-    /// The size of its choices' text.
+    /// The size of its text, reasoning and tool arguments.
     pub text_bytes: usize,
     /// It is the protocol's last event.
     pub is_last: bool,
