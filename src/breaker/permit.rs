@@ -179,7 +179,10 @@ impl Guard for Permit {
             }
             None if matches!(ending, Ending::Finished { .. }) && !attempt.is_discounted() => {
                 state.circuit.succeed(self.ticket, thresholds);
-                state.last_success_size = Some(self.body.len());
+                if self.shared.settings.fleet.is_some() {
+                    state.last_success_size = Some(self.body.len());
+                    state.last_success_at = Some(Instant::now());
+                }
                 if before == CircuitState::Closed {
                     state.evidence.outweigh(self.ticket.serial);
                 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::circuit::Circuit;
 use super::evidence::Evidence;
@@ -44,8 +45,10 @@ pub(super) struct TargetCircuit {
 pub(super) struct TargetState {
     pub circuit: Circuit,
     pub evidence: Evidence,
-    /// The size of the last request that succeeded.
+    /// In a fleet, the size of the last request that succeeded.
     pub last_success_size: Option<usize>,
+    /// In a fleet, when a call last succeeded here.
+    pub last_success_at: Option<Instant>,
     /// The failure that last opened the circuit.
     pub cause: Option<ModelError>,
     /// The id of the fleet's last notice that was sent or acted on.

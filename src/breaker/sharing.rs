@@ -14,6 +14,8 @@ use crate::fleet::store::Notice;
 use crate::types::error::ModelError;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
+/// For how long a success here outweighs another process's notice.
+const SUCCESS_MEMORY: Duration = Duration::from_secs(10);
 
 pub(super) fn publish(shared: &TargetCircuit, state: &mut TargetState) {
     let Some(fleet) = &shared.settings.fleet else {
@@ -73,11 +75,21 @@ fn adopt(shared: &TargetCircuit, notice: &Notice) {
     if state.last_notice == notice.id {
         return;
     }
-    let was_closed = state.circuit.state() == CircuitState::Closed;
     state.last_notice = notice.id;
+    let now = Instant::now();
+    let status = state.circuit.status(now);
+    let was_closed = status.state == CircuitState::Closed;
+    // The other process may have a fault of its own, such as a lost route to the target.
+    let is_succeeding = status.failure_streak == 0
+        && state
+            .last_success_at
+            .is_some_and(|at| now < at + SUCCESS_MEMORY);
+    if was_closed && is_succeeding {
+        return;
+    }
     state
         .circuit
-        .adopt(Instant::now(), notice.open_for, &shared.settings.thresholds);
+        .adopt(now, notice.open_for, &shared.settings.thresholds);
     state.evidence.clear();
     state.cause = Some(ModelError::new(notice.kind, "seen by another process"));
     drop(state);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::billing::{Forecast, UsualOutput};
 use super::ledger::MAX_ACCOUNTS;
@@ -26,8 +26,13 @@ use crate::types::kind::Kind;
 use crate::types::price::Price;
 use crate::types::usage::Usage;
 
-/// When to ask again while a fleet's store is away.
+/// How long a call waits for a fleet's store that is away, and how often it looks whether that is back.
+const STORE_PATIENCE: Duration = Duration::from_secs(5);
+const STORE_POLL: Duration = Duration::from_millis(50);
+/// When a refused caller should ask again while a fleet's store is away.
 const STORE_RECHECK: Duration = Duration::from_secs(1);
+/// For how long what was spent is kept for that store.
+const SPEND_LIFE: Duration = Duration::from_secs(24 * 3_600);
 
 /// What is held in one account.
 struct Line {
@@ -48,6 +53,7 @@ pub(super) struct Hold {
     /// In a fleet's store, under `id`.
     remote: Vec<Line>,
     id: String,
+    may_be_in_store: bool,
 }
 
 impl Hold {
@@ -56,7 +62,7 @@ impl Hold {
         shared: Arc<Shared>,
         request: &mut ModelRequest<P>,
     ) -> Result<Self, ModelError> {
-        let hold = Self::take_local(shared, request)?;
+        let mut hold = Self::take_local(shared, request)?;
         hold.take_remote().await?;
 
         let forecast = hold.forecast;
@@ -135,29 +141,44 @@ impl Hold {
             local,
             remote,
             id,
+            may_be_in_store: false,
         })
     }
 
-    async fn take_remote(&self) -> Result<(), ModelError> {
-        let Some(fleet) = self.fleet() else {
+    async fn take_remote(&mut self) -> Result<(), ModelError> {
+        let Some(fleet) = self.fleet().cloned() else {
             return Ok(());
         };
-        let budget_of = |line: &Line| &self.shared.budgets[line.budget];
         let charges: Vec<Charge> = self.remote.iter().map(|line| line.charge.clone()).collect();
-        let refusal = match fleet.ask(fleet.store().hold(&self.id, &charges)).await {
-            Some(None) => None,
-            Some(Some(full)) => self
-                .remote
-                .get(full)
-                .map(|line| exceeded(budget_of(line), &line.charge)),
-            None => self
-                .remote
-                .iter()
-                .map(budget_of)
-                .find(|budget| !budget.survives_outage)
-                .map(unchecked),
-        };
-        refusal.map_or(Ok(()), Err)
+        loop {
+            let had_unanswered_request = self.may_be_in_store;
+            // A request that gets no answer may have been carried out all the same.
+            self.may_be_in_store |= fleet.is_connected();
+            match fleet.ask(fleet.store().hold(&self.id, &charges)).await {
+                Some(None) => return Ok(()),
+                Some(Some(full)) => {
+                    self.may_be_in_store = had_unanswered_request;
+                    let refusal = self
+                        .remote
+                        .get(full)
+                        .map(|line| exceeded(self.budget(line), &line.charge));
+                    return refusal.map_or(Ok(()), Err);
+                }
+                None => {}
+            }
+            let mut budgets = self.remote.iter().map(|line| self.budget(line));
+            let Some(strict) = budgets.find(|budget| !budget.survives_outage) else {
+                return Ok(());
+            };
+            if self.taken_at.elapsed() >= STORE_PATIENCE {
+                return Err(unchecked(strict));
+            }
+            sleep(STORE_POLL).await;
+        }
+    }
+
+    fn budget(&self, line: &Line) -> &Budget {
+        &self.shared.budgets[line.budget]
     }
 
     /// The fleet, if anything is held there.
@@ -190,8 +211,12 @@ impl Hold {
             .map(|line| amount(usage, line.price))
             .collect();
         let charges: Vec<Charge> = self.remote.drain(..).map(|line| line.charge).collect();
+        if !self.may_be_in_store && usage.total() == 0 {
+            // There is nothing to settle, and refused calls must not crowd out the updates that matter.
+            return;
+        }
         let spending = Arc::new((self.id.clone(), charges, used));
-        fleet.tell(move |store| {
+        fleet.tell_for(SPEND_LIFE, move |store| {
             let spending = spending.clone();
             async move {
                 let (id, charges, used) = &*spending;

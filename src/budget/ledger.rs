@@ -1,5 +1,7 @@
 //! The accounts of one process.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use crate::call::scope::RunId;
@@ -8,12 +10,15 @@ use crate::types::time::later;
 
 /// Forgetting a live account would let it overspend, so past this many new ones are refused.
 pub(super) const MAX_ACCOUNTS: usize = 1_000_000;
+/// A sweep reads every account, so a full ledger does not make one for each refusal.
+const SWEEP_GAP_WHEN_FULL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Ledger {
     accounts: foldhash::HashMap<String, Account>,
     /// Accounts to open before the next sweep for finished ones.
     until_sweep: usize,
+    swept_at: Option<Instant>,
 }
 
 struct Account {
@@ -41,7 +46,12 @@ impl Ledger {
         if self.accounts.contains_key(account) {
             return true;
         }
-        if self.until_sweep == 0 {
+        let is_full = self.accounts.len() >= MAX_ACCOUNTS;
+        let is_sweep_stale = self
+            .swept_at
+            .is_none_or(|at| now >= at + SWEEP_GAP_WHEN_FULL);
+        if self.until_sweep == 0 || is_full && is_sweep_stale {
+            self.swept_at = Some(now);
             self.accounts.retain(|_, account| account.is_live(now));
             self.until_sweep = (self.accounts.len() / 4).max(256);
         }
@@ -84,5 +94,28 @@ impl Ledger {
                 );
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_ledger_has_room_as_soon_as_its_accounts_have_expired() {
+        let day = Duration::from_secs(86_400);
+        let now = Instant::now();
+        let mut ledger = Ledger::default();
+        for tenant in 0..MAX_ACCOUNTS {
+            let charge = Charge {
+                account: tenant.to_string(),
+                amount: 1,
+                cap: 1,
+                period: Some(day),
+            };
+            ledger.charge(&charge, None, None, 1, now);
+        }
+        assert!(!ledger.has_room_for("new", now));
+        assert!(ledger.has_room_for("new", now + day));
     }
 }

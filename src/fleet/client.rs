@@ -22,9 +22,9 @@ const DECISION_TIME: Duration = Duration::from_millis(85);
 const STALL: Duration = Duration::from_millis(15);
 const MAX_EXTENSIONS: u32 = 4;
 const HEARTBEAT: Duration = Duration::from_millis(250);
-/// Updates that may wait for the store at once, and how many heartbeats each may wait for.
+/// Updates that may wait for the store at once, and how long most of them are worth sending.
 const MAX_PENDING: usize = 100_000;
-const MAX_TRIES: u32 = 240;
+const UPDATE_LIFE: Duration = Duration::from_secs(60);
 
 /// A [`Store`] as the layers use it: no decision takes over 100 ms, and while the store is away calls go
 /// on without it. Give the same one to each layer, or to the [`StackLayer`](crate::StackLayer).
@@ -140,6 +140,17 @@ impl Fleet {
     where
         F: Future<Output = Result<(), BoxError>> + Send,
     {
+        self.tell_for(UPDATE_LIFE, update);
+    }
+
+    /// The same, for an update that is worth sending for this long.
+    pub(crate) fn tell_for<F>(
+        &self,
+        life: Duration,
+        update: impl Fn(Arc<dyn Store>) -> F + Send + 'static,
+    ) where
+        F: Future<Output = Result<(), BoxError>> + Send,
+    {
         let Ok(runtime) = Handle::try_current() else {
             return;
         };
@@ -148,7 +159,8 @@ impl Fleet {
         };
         let fleet = self.clone();
         runtime.spawn(async move {
-            for _ in 0..MAX_TRIES {
+            let since = Instant::now();
+            while since.elapsed() < life {
                 if fleet.is_connected()
                     && fleet
                         .within(Duration::from_secs(1), update(fleet.0.store.clone()))
@@ -184,7 +196,7 @@ impl Fleet {
             }
         };
         if !self.0.is_away.swap(true, Relaxed) {
-            tracing::warn!(target: "llm_tower", cause, "the fleet's store is away: limits use a local share, budgets refuse");
+            tracing::warn!(target: "llm_tower", cause, "the fleet's store is away: limits use a local share, budgets wait and then refuse");
         }
         None
     }

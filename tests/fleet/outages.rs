@@ -59,11 +59,11 @@ async fn with_the_store_hung_a_decision_takes_under_100_ms_and_limits_use_a_loca
 }
 
 #[tokio::test(start_paused = true)]
-async fn with_the_store_hung_budgets_refuse_unless_set_the_other_way() {
+async fn with_the_store_hung_budgets_wait_5_s_and_refuse_unless_set_the_other_way() {
     let cap = || Budget::tokens("cap", 9_000);
-    for (budget, code, calls) in [
-        (cap(), Some("budget_unavailable"), 0),
-        (cap().allow_without_store(), None, 1),
+    for (budget, code, calls, wait) in [
+        (cap(), Some("budget_unavailable"), 0, secs(5)),
+        (cap().allow_without_store(), None, 1, secs(0)),
     ] {
         let (provider, began) = (primary([ok()]), Instant::now());
         let outcome = call(
@@ -80,7 +80,7 @@ async fn with_the_store_hung_budgets_refuse_unless_set_the_other_way() {
             ),
             (code, calls)
         );
-        assert!(began.elapsed() < ms(100));
+        assert!((wait..wait + ms(150)).contains(&began.elapsed()));
     }
 }
 
@@ -194,11 +194,7 @@ async fn no_budget_is_overspent_while_redis_keeps_its_data() {
         sleep(secs(1)).await;
     };
     let failures = under_load(&mut redis, stack.clone(), &provider, until_spent).await;
-    assert!(
-        ["budget_unavailable", "budget_exceeded"]
-            .iter()
-            .all(|code| failures.iter().any(|it| it == code))
-    );
+    assert!(failures.iter().any(|code| code == "budget_exceeded"));
     assert!(provider.calls("a") <= 800, "{}", provider.calls("a"));
     let spent = stack
         .fleet(&redis.join().await)
@@ -207,4 +203,135 @@ async fn no_budget_is_overspent_while_redis_keeps_its_data() {
         .spent("cap")
         .await;
     assert_eq!(spent, Some(15.0 * provider.calls("a") as f64));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn budgeted_calls_wait_out_a_freeze_and_are_charged_once() {
+    let redis = Redis::start("").await;
+    let fleet = redis.join().await;
+    let stack = stack("a")
+        .budget(BudgetLayer::new([Budget::tokens("cap", 9_000)]))
+        .fleet(&fleet);
+    let client = stack.layer(primary([using(10, 0)]));
+    redis.process.signal("STOP");
+    let thaw = async {
+        sleep(ms(1_500)).await;
+        redis.process.signal("CONT");
+    };
+    let (outcomes, ()) = tokio::join!(join_all((0..100).map(|_| send(&client, costing(15)))), thaw);
+    assert!(outcomes.iter().all(Result::is_ok) && fleet.flush(secs(20)).await);
+    let accounts = stack.accounts().unwrap();
+    eventually("the total is read", async || {
+        accounts.spent("cap").await == Some(1_000.0)
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_server_that_is_out_of_memory_is_away_until_it_can_write() {
+    let redis = Redis::start("").await;
+    let fleet = redis.join().await;
+    redis.command(&["config", "set", "maxmemory", "1"]);
+    eventually("it is away", async || !fleet.is_connected()).await;
+    assert!(!fleet.ready(secs(1)).await);
+    redis.command(&["config", "set", "maxmemory", "0"]);
+    eventually("it is back", async || fleet.is_connected()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_process_that_reaches_a_target_ignores_the_notice_of_one_that_does_not() {
+    let redis = Redis::start("").await;
+    let mut stacks = Vec::new();
+    for _ in 0..3 {
+        let stack = stack("ab").breaker(|it| it.failures(1).open_for(secs(60), secs(60)));
+        stacks.push(stack.fleet(&redis.join().await));
+    }
+    let healthy = stacks[0].layer(primary([ok()]));
+    let _idle = stacks[1].layer(primary([ok()]));
+    call(&healthy).await.unwrap();
+    call(&stacks[2].layer(primary([status(504)])))
+        .await
+        .unwrap();
+    let has_heard = async || stacks[1].circuits().status(&target("a")).state == CircuitState::Open;
+    eventually("the idle process adopts it", has_heard).await;
+    sleep(ms(500)).await;
+    assert_eq!(served_by(call(&healthy).await), "a");
+}
+
+/// A store that is away until it is told otherwise, and adds up what is spent.
+#[derive(Clone, Default)]
+struct Returning(Arc<Mutex<Option<u64>>>);
+
+impl Returning {
+    fn total(&self) -> Result<u64, BoxError> {
+        self.0.lock().unwrap().ok_or("away".into())
+    }
+}
+
+#[async_trait::async_trait]
+impl Store for Returning {
+    async fn heartbeat(&self, _: &str) -> Result<u32, BoxError> {
+        self.total().map(|_| 1)
+    }
+    async fn reserve(&self, _: &Claim) -> Result<Admission, BoxError> {
+        self.total().map(|_| Admission::Now)
+    }
+    async fn renew(&self, _: &Claim) -> Result<(), BoxError> {
+        self.total().map(drop)
+    }
+    async fn settle(&self, _: &Settlement) -> Result<(), BoxError> {
+        self.total().map(drop)
+    }
+    async fn announce(&self, _: &Notice) -> Result<(), BoxError> {
+        self.total().map(drop)
+    }
+    async fn open_circuits(&self) -> Result<Vec<Notice>, BoxError> {
+        self.total().map(|_| Vec::new())
+    }
+    async fn hold(&self, _: &str, _: &[Charge]) -> Result<Option<usize>, BoxError> {
+        self.total().map(|_| None)
+    }
+    async fn spend(&self, _: &str, _: &[Charge], used: &[u64]) -> Result<(), BoxError> {
+        let total = self.total()? + used[0];
+        *self.0.lock().unwrap() = Some(total);
+        Ok(())
+    }
+    async fn spent(&self, _: &str) -> Result<u64, BoxError> {
+        self.total()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn spend_outlasts_a_long_outage_and_refused_calls_leave_nothing_to_send() {
+    let store = Returning::default();
+    let fleet = Fleet::new(store.clone());
+    let with = |budget| {
+        stack("a")
+            .budget(BudgetLayer::new([budget]))
+            .fleet(&fleet)
+            .layer(primary([using(10, 0)]))
+    };
+    sleep(secs(1)).await;
+    let strict = with(Budget::tokens("cap", 9_000));
+    assert!(
+        join_all((0..100).map(|_| call(&strict)))
+            .await
+            .iter()
+            .all(Result::is_err)
+    );
+    assert!(fleet.flush(Duration::ZERO).await);
+
+    steady_load(
+        &with(Budget::tokens("cap", 9_000).allow_without_store()),
+        1,
+        5,
+    )
+    .await;
+    sleep(secs(600)).await;
+    *store.0.lock().unwrap() = Some(0);
+    assert!(fleet.flush(secs(5)).await);
+    assert_eq!(store.total().unwrap(), 50);
 }

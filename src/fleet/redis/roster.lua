@@ -3,6 +3,8 @@ local processes, circuits, notices = KEYS[1], KEYS[2], KEYS[3]
 local PROCESS_LIFE, NOTICE_LIFE, MAX_NOTICES = 3000, 3600000, 1000
 
 if call.op == 'heartbeat' then
+  -- A server that is out of memory refuses a script only if its first write adds data.
+  redis.call('ZADD', processes, whole(now + PROCESS_LIFE), call.process)
   keep(processes, call.process, PROCESS_LIFE)
   return redis.call('ZCARD', processes)
 end
