@@ -10,8 +10,9 @@ use tower::{BoxError, Service};
 
 use super::allowance::Outcome;
 use super::record::RacePermit;
+use super::routed::{Doubt, RaceStart};
 use super::router::Router;
-use super::walk::{Doubt, RaceStart, Walk};
+use super::walk::Walk;
 use crate::call::event::Event;
 use crate::call::lane::{Race, Winner};
 use crate::call::request::ModelRequest;

@@ -12,6 +12,7 @@ pub(crate) mod plan;
 mod progress;
 mod record;
 pub(crate) mod route;
+mod routed;
 pub(crate) mod router;
 pub(crate) mod routes;
 mod silence;
