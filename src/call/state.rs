@@ -28,7 +28,7 @@ pub(crate) const DEFAULT_MAX_ATTEMPTS: u32 = 12;
 /// One call, across all its attempts and all layers. Clones are the same call.
 ///
 /// Get it from [`ModelRequest::call`](crate::ModelRequest::call). Observers hear
-/// [`Event::CallEnded`] when the last clone is dropped, so do not keep one.
+/// [`Event::CallEnded`](crate::Event::CallEnded) when the last clone is dropped, so do not keep one.
 #[derive(Clone)]
 pub struct Call(pub(super) Arc<Inner>);
 
