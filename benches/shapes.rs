@@ -6,7 +6,7 @@
 
 mod support;
 
-use backon::{ExponentialBuilder, Retryable};
+use backon::Retryable;
 use support::shapes::{Batch, Figures, Shape, Simulated};
 use support::*;
 
@@ -109,12 +109,7 @@ async fn with_backon(provider: Arc<Mutex<Simulated>>, tokens: u32) -> bool {
             Err(reply.wait)
         }
     };
-    let backoff = ExponentialBuilder::new()
-        .with_min_delay(ms(500))
-        .with_max_delay(secs(8))
-        .without_max_times()
-        .with_jitter()
-        .with_jitter_seed(fastrand::u64(..));
+    let backoff = endless_backoff();
     attempt
         .retry(backoff)
         .adjust(|stated, own| stated.or(own))

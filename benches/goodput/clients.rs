@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use backon::{ExponentialBuilder, Retryable};
+use backon::Retryable;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use governor::clock::Clock;
@@ -126,12 +126,7 @@ fn backon(governors: usize, provider: Shared) -> Sender {
                 }
                 send_raw(&provider, tokens).await
             };
-            let backoff = ExponentialBuilder::new()
-                .with_min_delay(ms(500))
-                .with_max_delay(secs(8))
-                .without_max_times()
-                .with_jitter()
-                .with_jitter_seed(fastrand::u64(..));
+            let backoff = endless_backoff();
             // The provider states its waits in whole seconds.
             let keep_to_stated = |wait: &Duration, own: Option<Duration>| {
                 own.max(Some(secs(wait.as_secs_f64().ceil() as u64)))

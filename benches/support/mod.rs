@@ -27,6 +27,16 @@ pub fn one_thread() -> tokio::runtime::Runtime {
         .unwrap()
 }
 
+/// What backon is given: 0.5 to 8 s with jitter, for ever.
+pub fn endless_backoff() -> backon::ExponentialBuilder {
+    backon::ExponentialBuilder::new()
+        .with_min_delay(ms(500))
+        .with_max_delay(secs(8))
+        .without_max_times()
+        .with_jitter()
+        .with_jitter_seed(fastrand::u64(..))
+}
+
 /// Seconds on the real clock.
 pub fn timed(work: impl FnOnce()) -> f64 {
     let began = Instant::now();

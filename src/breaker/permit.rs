@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::circuit::{Need, Ticket};
 use super::evidence::{Failure, Likeness, Proof, time_allowed};
-use super::shared::{TargetCircuit, TargetState};
+use super::shared::{Success, TargetCircuit, TargetState};
 use super::sharing;
 use crate::call::attempt::{AttemptHandle, Guard};
 use crate::call::ending::Ending;
@@ -180,8 +180,10 @@ impl Guard for Permit {
             None if matches!(ending, Ending::Finished { .. }) && !attempt.is_discounted() => {
                 state.circuit.succeed(self.ticket, thresholds);
                 if self.shared.settings.fleet.is_some() {
-                    state.last_success_size = Some(self.body.len());
-                    state.last_success_at = Some(Instant::now());
+                    state.last_success = Some(Success {
+                        at: Instant::now(),
+                        request_size: self.body.len(),
+                    });
                 }
                 if before == CircuitState::Closed {
                     state.evidence.outweigh(self.ticket.serial);

@@ -45,14 +45,18 @@ pub(super) struct TargetCircuit {
 pub(super) struct TargetState {
     pub circuit: Circuit,
     pub evidence: Evidence,
-    /// In a fleet, the size of the last request that succeeded.
-    pub last_success_size: Option<usize>,
-    /// In a fleet, when a call last succeeded here.
-    pub last_success_at: Option<Instant>,
+    /// Kept only in a fleet.
+    pub last_success: Option<Success>,
     /// The failure that last opened the circuit.
     pub cause: Option<ModelError>,
     /// The id of the fleet's last notice that was sent or acted on.
     pub last_notice: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Success {
+    pub at: Instant,
+    pub request_size: usize,
 }
 
 impl Shared {

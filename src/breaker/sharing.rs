@@ -23,8 +23,8 @@ pub(super) fn publish(shared: &TargetCircuit, state: &mut TargetState) {
     };
     // A notice holds back every request, so none is sent while those that succeeded here still pass.
     if state
-        .last_success_size
-        .is_some_and(|size| state.evidence.spares_size(size))
+        .last_success
+        .is_some_and(|success| state.evidence.spares_size(success.request_size))
     {
         return;
     }
@@ -82,8 +82,8 @@ fn adopt(shared: &TargetCircuit, notice: &Notice) {
     // The other process may have a fault of its own, such as a lost route to the target.
     let is_succeeding = status.failure_streak == 0
         && state
-            .last_success_at
-            .is_some_and(|at| now < at + SUCCESS_MEMORY);
+            .last_success
+            .is_some_and(|success| now < success.at + SUCCESS_MEMORY);
     if was_closed && is_succeeding {
         return;
     }

@@ -3,7 +3,7 @@
 use http::header::{ACCEPT_ENCODING, AUTHORIZATION};
 
 use crate::dialect::endpoint::Endpoint;
-use crate::dialect::request::Scan;
+use crate::dialect::request::{Scan, asks_for_stream, streams_by_path};
 use crate::dialect::text::header;
 use crate::types::payload::HttpRequest;
 
@@ -19,9 +19,8 @@ pub(super) struct Asked {
 
 impl Asked {
     pub(super) fn of(http: &mut HttpRequest) -> Self {
-        let streams = http.uri().path().ends_with(":streamGenerateContent");
         // Without `alt=sse` Gemini streams one JSON array, which we do not read.
-        let is_array = streams
+        let is_array = streams_by_path(http)
             && !http
                 .uri()
                 .query()
@@ -32,10 +31,11 @@ impl Asked {
         } else {
             Endpoint::Other
         };
+        let stream = asks_for_stream(http);
         let scan = Scan::of(http);
         Self {
             endpoint,
-            stream: streams || scan.stream,
+            stream,
             allows_empty: scan.allows_empty,
             // A list of prompts gets a choice for each.
             wants_several_choices: scan.choices > 1 || endpoint == Endpoint::Completions,

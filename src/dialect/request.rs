@@ -176,6 +176,15 @@ impl Scan {
     }
 }
 
+/// Whether it asks for a stream, in its body or, as Gemini does, by its path.
+pub(crate) fn asks_for_stream(request: &mut HttpRequest) -> bool {
+    streams_by_path(request) || Scan::of(request).stream
+}
+
+pub(crate) fn streams_by_path(request: &HttpRequest) -> bool {
+    request.uri().path().ends_with(":streamGenerateContent")
+}
+
 /// Sets `model` in a JSON body, and leaves every other byte as it is.
 pub(crate) fn set_model(request: &mut HttpRequest, quoted: &str) {
     let scan = Scan::of(request);

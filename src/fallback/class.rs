@@ -1,7 +1,7 @@
 //! Sorts requests into a few classes, within which a target's times can be compared.
 
 use crate::call::request::ModelRequest;
-use crate::dialect::request::Scan;
+use crate::dialect::request::{Scan, asks_for_stream};
 
 pub(super) const CLASSES: usize = 6;
 const LARGE_BODY: usize = 32 << 10;
@@ -30,11 +30,12 @@ impl Class {
             return Self::default();
         };
         let is_large = http.body().len() >= LARGE_BODY;
-        let streams = http.uri().path().ends_with(":streamGenerateContent");
-        let scan = Scan::of(http);
-        let answer = if streams || scan.stream {
+        let answer = if asks_for_stream(http) {
             Answer::Streamed
-        } else if scan.output_cap.is_some_and(|cap| cap <= SHORT_ANSWER) {
+        } else if Scan::of(http)
+            .output_cap
+            .is_some_and(|cap| cap <= SHORT_ANSWER)
+        {
             Answer::Short
         } else {
             Answer::Whole

@@ -36,7 +36,7 @@ pub(super) struct State {
     /// The calls that wait for it, in a queue or for an answer.
     pub waiting: u32,
     /// When it last answered, unless a visit has failed or been late since.
-    pub good_since: Option<Instant>,
+    pub last_good_answer: Option<Instant>,
 }
 
 impl Record {
@@ -50,8 +50,8 @@ impl Record {
     pub(super) fn is_answering(&self, now: Instant) -> bool {
         self.state
             .lock()
-            .good_since
-            .is_some_and(|since| now < since + ANSWER_MEMORY)
+            .last_good_answer
+            .is_some_and(|at| now < at + ANSWER_MEMORY)
     }
 
     pub(super) fn load(&self, class: Class) -> Load {
@@ -67,7 +67,7 @@ impl Record {
         let mut state = self.state.lock();
         state.responsiveness.answered(request, now);
         state.allowance.target_answered();
-        state.good_since = Some(now);
+        state.last_good_answer = Some(now);
         let usual = state.responsiveness.usual(request.class, now);
         if let Some(usual) = usual.filter(|usual| usual.span >= SPAN_FACTOR * usual.slowest) {
             let needed = usual

@@ -158,9 +158,7 @@ where
         };
         let backup = Backup {
             record: router.record(route, next),
-            alternatives: visit
-                .alternatives
-                .next_needs(router.record(route, next).time_needed(class)),
+            alternatives: router.alternatives(route, &visit, Some(next), class),
         };
         let remedy = ready!(watch.poll_doubt(attempt, backup, cx));
 

@@ -76,12 +76,16 @@ impl<P> Router<P> {
         detour.or(visit.next.filter(|_| self.moves_on(Kind::Timeout)))
     }
 
-    /// A visit's alternatives, with the time that the next target needs.
+    /// A visit's alternatives, with the time that the destination `next` needs.
     #[inline]
-    pub(super) fn alternatives(&self, route: usize, visit: &Visit, class: Class) -> Alternatives {
-        let needed = visit
-            .next
-            .and_then(|next| self.record(route, next).time_needed(class));
+    pub(super) fn alternatives(
+        &self,
+        route: usize,
+        visit: &Visit,
+        next: Option<usize>,
+        class: Class,
+    ) -> Alternatives {
+        let needed = next.and_then(|next| self.record(route, next).time_needed(class));
         visit.alternatives.next_needs(needed)
     }
 
@@ -148,7 +152,10 @@ impl<P: 'static> Router<P> {
             .http()
             .and_then(|http| http.uri().authority().cloned());
         let outer = request.alternatives().unwrap_or_default();
-        request.set_alternatives(self.alternatives(route, visit, class).within(outer));
+        request.set_alternatives(
+            self.alternatives(route, visit, visit.next, class)
+                .within(outer),
+        );
         destination.apply(request)?;
 
         let Some(http) = request.http_mut() else {

@@ -169,7 +169,7 @@ impl Watch {
     pub(super) fn failed(mut self, error: &ModelError) {
         let is_timeout = error.kind() == Kind::Timeout && !error.is_refusal();
         let mut state = self.record.state.lock();
-        state.good_since = None;
+        state.last_good_answer = None;
         if let Some(request) = self.request.as_ref().filter(|_| is_timeout) {
             state.responsiveness.timed_out(request, Instant::now());
         }
@@ -199,7 +199,7 @@ impl Drop for Watch {
         let now = Instant::now();
         let usual = state.responsiveness.usual(self.class, now);
         if usual.is_none_or(|usual| now > self.since + usual.p95) {
-            state.good_since = None;
+            state.last_good_answer = None;
         }
         if let Some(request) = &self.request {
             state.responsiveness.given_up(request, now);
