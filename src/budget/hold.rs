@@ -2,234 +2,263 @@
 //!
 //! The most that the attempt may cost is taken first, and replaced with the real cost when it ends. So
 //! calls in flight together cannot pass a cap between them.
+//!
+//! A document can be of any size, so its hold may be larger than the whole cap. Such a call starts if the
+//! rest of it fits, and its hold then keeps others waiting. So one call at most passes the cap.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use super::billing::{Forecast, UsualOutput};
-use super::ledger::MAX_ACCOUNTS;
-use super::rule::{Budget, Payer, amount};
+use super::backlog;
+use super::forecast::Forecast;
+use super::rule::{Budget, Payer};
 use super::shared::Shared;
+use super::tariff::Tariff;
+use super::typical::Typical;
 use crate::call::attempt::{AttemptHandle, Guard};
 use crate::call::ending::{Bill, Ending};
 use crate::call::request::ModelRequest;
 use crate::call::scope::RunId;
-use crate::dialect::billing;
+use crate::dialect::billing::Extras;
 use crate::fleet::client::Fleet;
 use crate::fleet::store::Charge;
 use crate::types::error::ModelError;
-use crate::types::facts::Resume;
-use crate::types::kind::Kind;
-use crate::types::price::Price;
 use crate::types::usage::Usage;
 
-/// How long a call waits for a fleet's store that is away, and how often it looks whether that is back.
-const STORE_PATIENCE: Duration = Duration::from_secs(5);
-const STORE_POLL: Duration = Duration::from_millis(50);
-/// When a refused caller should ask again while a fleet's store is away.
-const STORE_RECHECK: Duration = Duration::from_secs(1);
-/// For how long what was spent is kept for that store.
-const SPEND_LIFE: Duration = Duration::from_secs(24 * 3_600);
-
-/// What is held in one account.
-struct Line {
+/// The part of a hold that is in one account.
+struct Entry {
     /// An index into the layer's budgets.
     budget: usize,
     charge: Charge,
-    /// `None` for a budget of tokens.
-    price: Option<Price>,
+    tariff: Tariff,
     run: Option<RunId>,
+    is_in_fleet: bool,
+}
+
+/// Why a hold was not taken. A number names one of its entries.
+pub(super) enum Obstacle {
+    Full(usize),
+    StoreAway(usize),
+    TooManyAccounts,
 }
 
 pub(super) struct Hold {
     shared: Arc<Shared>,
-    taken_at: Instant,
     forecast: Forecast,
-    usual_output: Arc<Mutex<UsualOutput>>,
-    local: Vec<Line>,
-    /// In a fleet's store, under `id`.
-    remote: Vec<Line>,
+    typical: Arc<Mutex<Typical>>,
+    /// Empty once it is settled.
+    entries: Vec<Entry>,
+    /// `None` while it holds nothing in this process's accounts.
+    taken_at: Option<Instant>,
+    /// Its name in a fleet's store.
     id: String,
     may_be_in_store: bool,
 }
 
 impl Hold {
-    /// Holds the most that the request may cost: in this process's accounts, and then in a fleet's.
-    pub(super) async fn take<P: 'static>(
-        shared: Arc<Shared>,
-        request: &mut ModelRequest<P>,
-    ) -> Result<Self, ModelError> {
-        let mut hold = Self::take_local(shared, request)?;
-        hold.take_remote().await?;
+    /// Works out what the request must hold, and takes nothing yet.
+    pub(super) fn new<P: 'static>(shared: Arc<Shared>, request: &mut ModelRequest<P>) -> Self {
+        let call = request.call().clone();
+        let extras = request.http_mut().map(Extras::of).unwrap_or_default();
+        let target = request.target();
+        let typical = shared.typical.get_or(target.listed(), Arc::default);
+        let forecast = Forecast::new(request.estimate(), extras, *typical.lock(), shared.ceilings);
+        let price = shared.prices.get(target).copied();
 
-        let forecast = hold.forecast;
-        let price = hold.shared.prices.get(request.target()).copied();
+        let mut entries = Vec::new();
+        for (index, budget) in shared.budgets.iter().enumerate() {
+            if !budget.covers(target) {
+                continue;
+            }
+            let tariff = budget.tariff(price);
+            let run = (budget.payer == Payer::Run).then(|| call.run_id());
+            let amount = tariff.amount(forecast.most);
+            let need_not_fit = amount.saturating_sub(tariff.amount(forecast.bounded));
+            let charge = Charge {
+                account: budget.account(request.tenant().unwrap_or_default(), run.as_ref()),
+                amount,
+                cap: budget.cap + need_not_fit,
+                period: budget.period,
+            };
+            let is_in_fleet = shared.fleet_for(budget).is_some();
+            entries.push(Entry {
+                budget: index,
+                charge,
+                tariff,
+                run,
+                is_in_fleet,
+            });
+        }
+
+        let of_budgets = entries
+            .iter()
+            .map(|entry| entry.tariff)
+            .find(Tariff::is_money);
+        let tariff = of_budgets.or(price.map(Tariff::Prices));
         request.attempt().bill_with(move |ending| {
             let usage = forecast.charge(ending);
             Bill {
                 usage,
-                cost: price.map(|price| price.of(usage)),
+                cost: tariff.map(|tariff| tariff.cost(usage)),
             }
         });
-        Ok(hold)
-    }
-
-    fn take_local<P: 'static>(
-        shared: Arc<Shared>,
-        request: &mut ModelRequest<P>,
-    ) -> Result<Self, ModelError> {
-        let call = request.call().clone();
-        let target = request.target();
-        if let Some(budget) = shared.lacks_price(target) {
-            return Err(unavailable(format!(
-                "the budget `{budget}` counts money, and {target} has no valid price"
-            )));
-        }
-        let usual_output = shared.usual_outputs.get_or(target.listed(), Arc::default);
-        let cache = request
-            .http()
-            .map(billing::cache_writes)
-            .unwrap_or_default();
-        let usual_tokens = usual_output.lock().tokens();
-        let forecast = Forecast::new(request.estimate(), cache, shared.max_output, usual_tokens);
-
-        let mut local = Vec::new();
-        let mut remote = Vec::new();
-        for (index, budget) in shared
-            .budgets
-            .iter()
-            .enumerate()
-            .filter(|(_, budget)| budget.covers(target))
-        {
-            let price = shared
-                .prices
-                .get(target)
-                .copied()
-                .filter(|_| budget.is_money);
-            let run = (budget.payer == Payer::Run).then(|| call.run_id());
-            let account = budget.account(request.tenant().unwrap_or_default(), run.as_ref());
-            let charge = Charge {
-                account,
-                amount: amount(forecast.most, price),
-                cap: budget.cap,
-                period: budget.period,
-            };
-            let lines = if shared.fleet_for(budget).is_some() {
-                &mut remote
-            } else {
-                &mut local
-            };
-            lines.push(Line {
-                budget: index,
-                charge,
-                price,
-                run,
-            });
-        }
-
-        let now = Instant::now();
-        charge_all_or_none(&shared, &local, now)?;
-        let id = shared.fleet.as_ref().map(Fleet::new_id).unwrap_or_default();
-        Ok(Self {
+        Self {
+            id: shared.fleet.as_ref().map(Fleet::new_id).unwrap_or_default(),
             shared,
-            taken_at: now,
             forecast,
-            usual_output,
-            local,
-            remote,
-            id,
+            typical,
+            entries,
+            taken_at: None,
             may_be_in_store: false,
-        })
+        }
     }
 
-    async fn take_remote(&mut self) -> Result<(), ModelError> {
-        let Some(fleet) = self.fleet().cloned() else {
+    pub(super) fn accounts(&self) -> impl Iterator<Item = &str> {
+        self.entries.iter().map(|entry| &*entry.charge.account)
+    }
+
+    pub(super) fn account(&self, entry: usize) -> &str {
+        &self.entries[entry].charge.account
+    }
+
+    pub(super) fn budget(&self, entry: usize) -> &Budget {
+        &self.shared.budgets[self.entries[entry].budget]
+    }
+
+    /// Holds in every account or in none: first in this process's, and then in a fleet's.
+    pub(super) async fn try_take(&mut self) -> Result<(), Obstacle> {
+        self.take_local()?;
+        let result = self.take_in_fleet().await;
+        if result.is_err() {
+            self.spend_local(Usage::default());
+        }
+        result
+    }
+
+    fn take_local(&mut self) -> Result<(), Obstacle> {
+        let now = Instant::now();
+        let mut ledger = self.shared.ledger.lock();
+        let local = || {
+            self.entries
+                .iter()
+                .enumerate()
+                .filter(|(_, entry)| !entry.is_in_fleet)
+        };
+        for (index, Entry { charge, .. }) in local() {
+            if !fits(charge, ledger.spent(&charge.account, now)) {
+                return Err(Obstacle::Full(index));
+            }
+            if !ledger.has_room_for(&charge.account, now) {
+                return Err(Obstacle::TooManyAccounts);
+            }
+        }
+        for (_, Entry { charge, run, .. }) in local() {
+            ledger.hold(charge, run.as_ref(), now);
+        }
+        self.taken_at = Some(now);
+        Ok(())
+    }
+
+    async fn take_in_fleet(&mut self) -> Result<(), Obstacle> {
+        let is_in_fleet = |&index: &usize| self.entries[index].is_in_fleet;
+        let indices: Vec<usize> = (0..self.entries.len()).filter(is_in_fleet).collect();
+        let Some(fleet) = self.shared.fleet.as_ref().filter(|_| !indices.is_empty()) else {
             return Ok(());
         };
-        let charges: Vec<Charge> = self.remote.iter().map(|line| line.charge.clone()).collect();
-        loop {
-            let had_unanswered_request = self.may_be_in_store;
-            // A request that gets no answer may have been carried out all the same.
-            self.may_be_in_store |= fleet.is_connected();
-            match fleet.ask(fleet.store().hold(&self.id, &charges)).await {
-                Some(None) => return Ok(()),
-                Some(Some(full)) => {
-                    self.may_be_in_store = had_unanswered_request;
-                    let refusal = self
-                        .remote
-                        .get(full)
-                        .map(|line| exceeded(self.budget(line), &line.charge));
-                    return refusal.map_or(Ok(()), Err);
-                }
-                None => {}
+        let charge_at = |&index: &usize| self.entries[index].charge.clone();
+        let charges: Vec<Charge> = indices.iter().map(charge_at).collect();
+
+        let had_unanswered_request = self.may_be_in_store;
+        // A request that gets no answer may have been carried out all the same.
+        self.may_be_in_store |= fleet.is_connected();
+        match fleet.ask(fleet.store().hold(&self.id, &charges)).await {
+            Some(None) => Ok(()),
+            Some(Some(full)) => {
+                self.may_be_in_store = had_unanswered_request;
+                Err(Obstacle::Full(*indices.get(full).unwrap_or(&indices[0])))
             }
-            let mut budgets = self.remote.iter().map(|line| self.budget(line));
-            let Some(strict) = budgets.find(|budget| !budget.survives_outage) else {
-                return Ok(());
-            };
-            if self.taken_at.elapsed() >= STORE_PATIENCE {
-                return Err(unchecked(strict));
+            None => {
+                // A call passes unchecked only if what it spends can be kept.
+                let must_wait =
+                    |&index: &usize| !self.budget(index).survives_outage || fleet.is_backlogged();
+                let strict = indices.into_iter().find(must_wait);
+                strict.map_or(Ok(()), |index| Err(Obstacle::StoreAway(index)))
             }
-            sleep(STORE_POLL).await;
         }
     }
 
-    fn budget(&self, line: &Line) -> &Budget {
-        &self.shared.budgets[line.budget]
+    /// Whether an entry would fit if the holds in its account cost nothing. `None` if the store is away.
+    pub(super) async fn fits_once_settled(&self, entry: usize) -> Option<bool> {
+        let charge = &self.entries[entry].charge;
+        let settled = match self.shared.fleet_for(self.budget(entry)) {
+            Some(fleet) => fleet.ask(fleet.store().settled(&charge.account)).await?,
+            None => self
+                .shared
+                .ledger
+                .lock()
+                .settled(&charge.account, Instant::now()),
+        };
+        Some(fits(charge, settled))
     }
 
-    /// The fleet, if anything is held there.
-    fn fleet(&self) -> Option<&Fleet> {
-        self.shared
-            .fleet
-            .as_ref()
-            .filter(|_| !self.remote.is_empty())
+    pub(super) fn describe_shortfall(&self, entry: usize) -> String {
+        let budget = self.budget(entry);
+        let cost = budget.in_own_units(self.entries[entry].tariff.amount(self.forecast.bounded));
+        let cap = budget.in_own_units(budget.cap);
+        format!(
+            "the budget `{}` of {cap} has no room for a call that may cost {cost}",
+            budget.name
+        )
     }
 
     /// Replaces what is held with what `usage` costs. After the first time it does nothing.
     fn spend(&mut self, usage: Usage) {
-        let now = Instant::now();
-        for Line {
-            charge, price, run, ..
-        } in self.local.drain(..)
-        {
-            let used = amount(usage, price);
-            self.shared
-                .ledger
-                .lock()
-                .charge(&charge, run.as_ref(), Some(self.taken_at), used, now);
-        }
-        let Some(fleet) = self.fleet().cloned() else {
+        self.spend_local(usage);
+        let in_fleet = self.entries.drain(..).filter(|entry| entry.is_in_fleet);
+        let (charges, used): (Vec<Charge>, Vec<u64>) = in_fleet
+            .map(|entry| (entry.charge, entry.tariff.amount(usage)))
+            .unzip();
+        let Some(fleet) = self.shared.fleet.as_ref().filter(|_| !charges.is_empty()) else {
             return;
         };
-        let used: Vec<u64> = self
-            .remote
-            .iter()
-            .map(|line| amount(usage, line.price))
-            .collect();
-        let charges: Vec<Charge> = self.remote.drain(..).map(|line| line.charge).collect();
-        if !self.may_be_in_store && usage.total() == 0 {
-            // There is nothing to settle, and refused calls must not crowd out the updates that matter.
-            return;
-        }
-        let spending = Arc::new((self.id.clone(), charges, used));
-        fleet.tell_for(SPEND_LIFE, move |store| {
-            let spending = spending.clone();
-            async move {
-                let (id, charges, used) = &*spending;
-                store.spend(id, charges, used).await
+        if self.may_be_in_store {
+            backlog::settle(fleet, self.id.clone(), charges, used);
+        } else if usage.total() > 0 {
+            for (charge, used) in charges.into_iter().zip(used) {
+                self.shared.backlog.add(fleet, charge, used);
             }
-        });
+        }
     }
+
+    fn spend_local(&mut self, usage: Usage) {
+        let Some(taken_at) = self.taken_at.take() else {
+            return;
+        };
+        let now = Instant::now();
+        let mut ledger = self.shared.ledger.lock();
+        for entry in self.entries.iter().filter(|entry| !entry.is_in_fleet) {
+            let used = entry.tariff.amount(usage);
+            ledger.settle(&entry.charge, entry.run.as_ref(), taken_at, used, now);
+        }
+    }
+}
+
+fn fits(charge: &Charge, total: u64) -> bool {
+    total.saturating_add(charge.amount) <= charge.cap
 }
 
 impl Guard for Hold {
     fn end(&mut self, _: &AttemptHandle, ending: Ending, _: Option<&mut ModelError>) {
-        if let Some(usage) = ending.usage() {
-            self.usual_output.lock().add(usage.output);
+        if let Ending::Finished {
+            usage: Some(usage),
+            output_seen,
+        } = ending
+        {
+            self.typical
+                .lock()
+                .learn(self.forecast.rough_input(), output_seen, usage);
         }
         self.spend(self.forecast.charge(ending));
     }
@@ -239,48 +268,4 @@ impl Drop for Hold {
     fn drop(&mut self) {
         self.spend(Usage::default());
     }
-}
-
-fn charge_all_or_none(shared: &Shared, lines: &[Line], now: Instant) -> Result<(), ModelError> {
-    let mut ledger = shared.ledger.lock();
-    for Line { budget, charge, .. } in lines {
-        if ledger
-            .spent(&charge.account, now)
-            .saturating_add(charge.amount)
-            > charge.cap
-        {
-            return Err(exceeded(&shared.budgets[*budget], charge));
-        }
-        if !ledger.has_room_for(&charge.account, now) {
-            return Err(unavailable(format!(
-                "the budgets already have {MAX_ACCOUNTS} accounts"
-            )));
-        }
-    }
-    for Line { charge, run, .. } in lines {
-        ledger.charge(charge, run.as_ref(), None, charge.amount, now);
-    }
-    Ok(())
-}
-
-fn exceeded(budget: &Budget, charge: &Charge) -> ModelError {
-    let cost = budget.in_own_units(charge.amount);
-    let cap = budget.in_own_units(charge.cap);
-    let message = format!(
-        "the budget `{}` of {cap} has no room for a call that may cost {cost}",
-        budget.name
-    );
-    ModelError::refusal(Kind::BudgetExceeded, "budget_exceeded", message)
-}
-
-fn unchecked(budget: &Budget) -> ModelError {
-    let message = format!(
-        "the budget `{}` cannot be checked while the fleet's store is away",
-        budget.name
-    );
-    unavailable(message).with_resume(Resume::After(STORE_RECHECK))
-}
-
-fn unavailable(message: String) -> ModelError {
-    ModelError::refusal(Kind::BudgetExceeded, "budget_unavailable", message)
 }

@@ -5,11 +5,12 @@ use std::task::{Context, Poll};
 use tower::{BoxError, Layer, Service};
 
 use super::accounts::Accounts;
-use super::hold::Hold;
+use super::admission::admit;
+use super::forecast::Ceilings;
 use super::rule::Budget;
 use super::shared::Shared;
 use crate::call::bounded::BoxedCall;
-use crate::call::ending::Bill;
+use crate::call::ending::{Bill, NeedsUsage};
 use crate::call::forward::Forward;
 use crate::call::guarded::Guarded;
 use crate::call::layer::inner_accessors;
@@ -25,7 +26,9 @@ use crate::types::usage::Usage;
 /// Refuses calls that could take a [`Budget`] past its cap, with the kind `budget_exceeded`.
 ///
 /// Each attempt holds the most that it may cost and then settles from its usage, so concurrent calls
-/// cannot overshoot together. Put it below Retry, so that every attempt is counted, and below the
+/// cannot overshoot together. A call that would fit once other holds have settled waits for them.
+///
+/// Put it below Retry, so that every attempt is counted, and below the
 /// limiter, so that calls in its queue hold nothing. Clones, and all services made from them, share the
 /// accounts.
 ///
@@ -45,9 +48,14 @@ impl BudgetLayer {
         Self(Arc::new(Shared {
             budgets: budgets.into_iter().collect(),
             prices: ByTarget::default(),
-            max_output: 4_096,
+            ceilings: Ceilings {
+                input: 1_000_000,
+                output: 4_096,
+            },
             fleet: None,
-            usual_outputs: Arc::default(),
+            typical: Arc::default(),
+            waiting: Default::default(),
+            backlog: Default::default(),
             ledger: Arc::default(),
         }))
     }
@@ -62,7 +70,15 @@ impl BudgetLayer {
     /// Sets the output tokens to hold for a request that has no output cap. Default: 4,096.
     #[must_use]
     pub fn max_output(mut self, tokens: u32) -> Self {
-        Arc::make_mut(&mut self.0).max_output = tokens;
+        Arc::make_mut(&mut self.0).ceilings.output = tokens;
+        self
+    }
+
+    /// Sets the input tokens to hold for a request whose size is unknown, such as one with a PDF. Make it
+    /// your largest context window. Default: 1,000,000.
+    #[must_use]
+    pub fn max_input(mut self, tokens: u32) -> Self {
+        Arc::make_mut(&mut self.0).ceilings.input = tokens;
         self
     }
 
@@ -140,7 +156,14 @@ where
                 });
                 return Forward::new(&mut inner, request).await;
             }
-            let hold = Hold::take(shared, &mut request).await;
+            if shared
+                .budgets
+                .iter()
+                .any(|budget| budget.covers(request.target()))
+            {
+                request.extensions_mut().insert(NeedsUsage);
+            }
+            let hold = admit(shared, &mut request).await;
             let hold = hold.map_err(|error| request.attempt().fail(error))?;
             Guarded::new(&mut inner, request, hold).await
         }))

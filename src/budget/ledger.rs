@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::call::scope::RunId;
-use crate::fleet::store::Charge;
+use crate::fleet::store::{Charge, HOLD_PATIENCE};
 use crate::types::time::later;
 
 /// Forgetting a live account would let it overspend, so past this many new ones are refused.
@@ -22,7 +22,10 @@ pub(super) struct Ledger {
 }
 
 struct Account {
+    /// What is settled and what is held, together.
     spent: u64,
+    held: u64,
+    last_held_at: Instant,
     since: Instant,
     until: Option<Instant>,
     run: Option<RunId>,
@@ -32,14 +35,33 @@ impl Account {
     fn is_live(&self, now: Instant) -> bool {
         self.until.is_none_or(|until| now < until) && !self.run.as_ref().is_some_and(RunId::is_over)
     }
+
+    /// The holds that are worth waiting for.
+    fn fresh_holds(&self, now: Instant) -> u64 {
+        if now < self.last_held_at + HOLD_PATIENCE {
+            self.held
+        } else {
+            0
+        }
+    }
 }
 
 impl Ledger {
-    pub(super) fn spent(&self, account: &str, now: Instant) -> u64 {
+    fn live(&self, account: &str, now: Instant) -> Option<&Account> {
         self.accounts
             .get(account)
             .filter(|account| account.is_live(now))
-            .map_or(0, |account| account.spent)
+    }
+
+    pub(super) fn spent(&self, account: &str, now: Instant) -> u64 {
+        self.live(account, now).map_or(0, |account| account.spent)
+    }
+
+    /// See [`Store::settled`](crate::fleet::store::Store::settled).
+    pub(super) fn settled(&self, account: &str, now: Instant) -> u64 {
+        self.live(account, now).map_or(0, |account| {
+            account.spent.saturating_sub(account.fresh_holds(now))
+        })
     }
 
     pub(super) fn has_room_for(&mut self, account: &str, now: Instant) -> bool {
@@ -59,41 +81,48 @@ impl Ledger {
         self.accounts.len() < MAX_ACCOUNTS
     }
 
+    pub(super) fn hold(&mut self, charge: &Charge, run: Option<&RunId>, now: Instant) {
+        let account = self.open(charge, run, now);
+        account.spent = account.spent.saturating_add(charge.amount);
+        account.held = account.fresh_holds(now).saturating_add(charge.amount);
+        account.last_held_at = now;
+    }
+
     /// Adds `used`, in place of what was held at `held_at` if that was in this period.
-    pub(super) fn charge(
+    pub(super) fn settle(
         &mut self,
         charge: &Charge,
         run: Option<&RunId>,
-        held_at: Option<Instant>,
+        held_at: Instant,
         used: u64,
         now: Instant,
     ) {
-        match self
-            .accounts
-            .get_mut(&charge.account)
-            .filter(|account| account.is_live(now))
-        {
-            Some(account) => {
-                let held = if held_at.is_some_and(|at| at >= account.since) {
-                    charge.amount
-                } else {
-                    0
-                };
-                account.spent = account.spent.saturating_sub(held).saturating_add(used);
-            }
-            None => {
-                let until = charge.period.map(|period| later(now, period));
-                self.accounts.insert(
-                    charge.account.clone(),
-                    Account {
-                        spent: used,
-                        since: now,
-                        until,
-                        run: run.cloned(),
-                    },
-                );
-            }
+        let account = self.open(charge, run, now);
+        let held = if held_at >= account.since {
+            charge.amount
+        } else {
+            0
+        };
+        account.spent = account.spent.saturating_sub(held).saturating_add(used);
+        account.held = account.held.saturating_sub(held);
+    }
+
+    /// The account in its current period, which begins now if there is none.
+    fn open(&mut self, charge: &Charge, run: Option<&RunId>, now: Instant) -> &mut Account {
+        if self.live(&charge.account, now).is_none() {
+            let account = Account {
+                spent: 0,
+                held: 0,
+                last_held_at: now,
+                since: now,
+                until: charge.period.map(|period| later(now, period)),
+                run: run.cloned(),
+            };
+            self.accounts.insert(charge.account.clone(), account);
         }
+        self.accounts
+            .get_mut(&charge.account)
+            .expect("it was just opened")
     }
 }
 
@@ -113,7 +142,7 @@ mod tests {
                 cap: 1,
                 period: Some(day),
             };
-            ledger.charge(&charge, None, None, 1, now);
+            ledger.hold(&charge, None, now);
         }
         assert!(!ledger.has_room_for("new", now));
         assert!(ledger.has_room_for("new", now + day));

@@ -1,12 +1,17 @@
 //! Caps what calls may spend. See [`BudgetLayer`].
 
 pub(crate) mod accounts;
-mod billing;
+mod admission;
+mod backlog;
+mod forecast;
 mod hold;
 pub(crate) mod layer;
 mod ledger;
 pub(crate) mod rule;
 mod shared;
+mod tariff;
+mod typical;
+mod waiting;
 
 pub use self::accounts::Accounts;
 pub use self::layer::{BudgetLayer, Budgeted};

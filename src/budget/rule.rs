@@ -1,19 +1,9 @@
 use std::time::Duration;
 
+use super::tariff::{BILLION, Tariff};
 use crate::call::scope::RunId;
 use crate::types::price::Price;
 use crate::types::target::{ByTarget, Target, store_key};
-use crate::types::usage::Usage;
-
-/// Money is counted in whole billionths, so that sums are exact.
-const BILLION: f64 = 1e9;
-
-impl Price {
-    /// What `usage` costs, rounded as an account rounds it.
-    pub(super) fn of(self, usage: Usage) -> f64 {
-        amount(usage, Some(self)) as f64 / BILLION
-    }
-}
 
 /// A cap on tokens or money. By default there is one account for all calls, and it never starts again.
 ///
@@ -28,6 +18,7 @@ impl Price {
 pub struct Budget {
     pub(super) name: String,
     pub(super) is_money: bool,
+    is_in_dollars: bool,
     pub(super) cap: u64,
     pub(super) period: Option<Duration>,
     pub(super) payer: Payer,
@@ -50,6 +41,7 @@ impl Budget {
         Self {
             name: name.into(),
             is_money: false,
+            is_in_dollars: false,
             cap,
             period: None,
             payer: Payer::Everyone,
@@ -63,6 +55,16 @@ impl Budget {
         Self {
             is_money: true,
             ..Self::tokens(name, (cap * BILLION).round() as u64)
+        }
+    }
+
+    /// Names the currency of the cap and the prices, such as `USD`. Where a provider states what a call cost
+    /// in that currency, as OpenRouter does in dollars, that is charged in the place of the prices.
+    #[must_use]
+    pub fn currency(self, code: &str) -> Self {
+        Self {
+            is_in_dollars: code.trim().eq_ignore_ascii_case("USD"),
+            ..self
         }
     }
 
@@ -116,6 +118,14 @@ impl Budget {
             .is_none_or(|targets| targets.get(target).is_some())
     }
 
+    pub(super) fn tariff(&self, price: Option<Price>) -> Tariff {
+        match price.filter(|_| self.is_money) {
+            Some(price) if self.is_in_dollars => Tariff::Dollars(price),
+            Some(price) => Tariff::Prices(price),
+            None => Tariff::Tokens,
+        }
+    }
+
     /// The name of the account that a call of this tenant and run is charged to.
     pub(super) fn account(&self, tenant: &str, run: Option<&RunId>) -> String {
         let name = &self.name;
@@ -134,28 +144,4 @@ impl Budget {
     pub(super) fn in_own_units(&self, amount: u64) -> f64 {
         amount as f64 / if self.is_money { BILLION } else { 1.0 }
     }
-}
-
-/// What `usage` costs: in billionths at a price, and otherwise in tokens.
-pub(super) fn amount(usage: Usage, price: Option<Price>) -> u64 {
-    let Some(price) = price else {
-        return usage.total();
-    };
-    let fresh = usage
-        .input
-        .saturating_sub(usage.cached_input)
-        .saturating_sub(usage.cache_write);
-    let brief_writes = usage.cache_write.saturating_sub(usage.hour_cache_write);
-    let parts = [
-        (fresh, price.input),
-        (usage.cached_input, price.cached_input),
-        (brief_writes, price.cache_write),
-        (usage.hour_cache_write, price.hour_cache_write),
-        (usage.output, price.output),
-    ];
-    let per_million: f64 = parts
-        .iter()
-        .map(|&(tokens, price)| f64::from(tokens) * price)
-        .sum();
-    ((per_million * (BILLION / 1e6)).round() as u64).min(1 << 61)
 }

@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::billing::UsualOutput;
+use super::backlog::Backlog;
+use super::forecast::Ceilings;
 use super::ledger::Ledger;
 use super::rule::{Budget, Payer};
+use super::typical::Typical;
+use super::waiting::WaitingLines;
 use crate::fleet::client::Fleet;
 use crate::types::price::Price;
 use crate::types::state_map::StateMap;
@@ -16,10 +19,11 @@ use crate::types::target::{ByTarget, Target};
 pub(super) struct Shared {
     pub budgets: Vec<Budget>,
     pub prices: ByTarget<Price>,
-    /// The output to hold for a request that has no cap.
-    pub max_output: u32,
+    pub ceilings: Ceilings,
     pub fleet: Option<Fleet>,
-    pub usual_outputs: Arc<StateMap<Target, Mutex<UsualOutput>>>,
+    pub typical: Arc<StateMap<Target, Mutex<Typical>>>,
+    pub waiting: WaitingLines,
+    pub backlog: Backlog,
     pub ledger: Arc<Mutex<Ledger>>,
 }
 

@@ -25,7 +25,7 @@ pub enum Ending {
     Finished {
         /// The usage that it reported.
         usage: Option<Usage>,
-        /// About how many tokens of a stream came, which stands in where no usage is reported.
+        /// About how many tokens came, which stands in where no usage is reported.
         output_seen: u32,
     },
 }
@@ -63,6 +63,13 @@ impl Ending {
         }
     }
 }
+
+/// An extension by which a layer says that it needs the attempt's usage.
+///
+/// A Chat Completions stream reports usage only if it is asked to. Classify then asks, and keeps the extra
+/// event from the caller.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NeedsUsage;
 
 /// What one attempt is charged.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

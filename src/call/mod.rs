@@ -83,7 +83,7 @@ pub use self::alternatives::{Alternatives, FixedTarget};
 pub use self::attempt::{AttemptHandle, Guard};
 pub use self::bounded::{Bounded, Bounds};
 pub use self::check::{ModelService, check};
-pub use self::ending::{Bill, Ending};
+pub use self::ending::{Bill, Ending, NeedsUsage};
 pub use self::forward::Forward;
 pub use self::guarded::Guarded;
 pub use self::lane::{Lane, race};

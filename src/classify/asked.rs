@@ -2,6 +2,7 @@
 
 use http::header::{ACCEPT_ENCODING, AUTHORIZATION};
 
+use super::usage_requests::UsageRequest;
 use crate::dialect::endpoint::Endpoint;
 use crate::dialect::request::{Scan, asks_for_stream, streams_by_path};
 use crate::dialect::text::header;
@@ -15,6 +16,7 @@ pub(super) struct Asked {
     /// It only warms a cache, or has a stop sequence that can end an answer before its first character.
     pub allows_empty: bool,
     pub wants_several_choices: bool,
+    pub usage: UsageRequest,
 }
 
 impl Asked {
@@ -39,6 +41,7 @@ impl Asked {
             allows_empty: scan.allows_empty,
             // A list of prompts gets a choice for each.
             wants_several_choices: scan.choices > 1 || endpoint == Endpoint::Completions,
+            usage: UsageRequest::NotNeeded,
         }
     }
 }

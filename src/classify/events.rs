@@ -10,6 +10,7 @@ use super::exchange::Exchange;
 use super::failure::Failure;
 use super::progress::Progress;
 use super::reply::Reply;
+use super::usage_requests::UsageRequest;
 use super::watched::Inspect;
 use crate::dialect::answer::summary::{Fault, Shape, Summary, Unreadable, is_keep_alive};
 use crate::dialect::endpoint::Endpoint;
@@ -22,6 +23,14 @@ pub(super) struct Events {
     decoder: Decoder,
     status: StatusCode,
     headers: HeaderMap,
+}
+
+/// What becomes of an event that does not fail its stream.
+#[derive(PartialEq)]
+enum Fate {
+    PassedOn,
+    /// It only answers our own request for usage.
+    Hidden,
 }
 
 /// An event that fails its stream.
@@ -52,10 +61,26 @@ impl Events {
         }
     }
 
-    /// Judges the events in `bytes`, and cuts it short at one that fails.
+    /// Judges the events in `bytes`, and leaves those that the caller may see.
     fn judge_all(
         &mut self,
         bytes: &mut Bytes,
+        progress: &mut Progress,
+        exchange: &Exchange,
+    ) -> Result<(), ModelError> {
+        let mut hidden = Vec::new();
+        let result = self.judge_until_failure(bytes, &mut hidden, progress, exchange);
+        if !hidden.is_empty() {
+            *bytes = without(bytes, &hidden);
+        }
+        result
+    }
+
+    /// Cuts `bytes` short at an event that fails, and lists those before it that are to be hidden.
+    fn judge_until_failure(
+        &mut self,
+        bytes: &mut Bytes,
+        hidden: &mut Vec<Range<usize>>,
         progress: &mut Progress,
         exchange: &Exchange,
     ) -> Result<(), ModelError> {
@@ -67,13 +92,17 @@ impl Events {
         while !progress.is_over
             && let Some(frame) = self.decoder.next(&mut unread)
         {
-            let Err(failing) = self.judge(frame, progress, exchange) else {
+            let verdict = self.judge(frame, progress, exchange);
+            if matches!(verdict, Ok(Fate::PassedOn)) {
                 continue;
-            };
+            }
             let end = end_of_events - unread.len();
             let start = self.framing.last_boundary(bytes[..end].trim_ascii_end());
-            bytes.truncate(if failing.is_passed_on { end } else { start });
-            return Err(failing.error);
+            if let Err(failing) = verdict {
+                bytes.truncate(if failing.is_passed_on { end } else { start });
+                return Err(failing.error);
+            }
+            hidden.push(start..end);
         }
         let Some(stray) = stray.filter(|_| !progress.is_over) else {
             return Ok(());
@@ -109,25 +138,28 @@ impl Events {
         frame: Frame,
         progress: &mut Progress,
         exchange: &Exchange,
-    ) -> Result<(), Failing> {
+    ) -> Result<Fate, Failing> {
         let Frame::Event { name, data } = frame else {
             progress.add_unread();
-            return Ok(());
+            return Ok(Fate::PassedOn);
         };
-        match data.trim_ascii() {
+        let fate = match data.trim_ascii() {
             // An application's reader hears every event.
             _ if exchange.asked.endpoint == Endpoint::Custom => {
                 self.judge_data(&name, &data, progress, exchange)?
             }
-            b"[DONE]" => progress.is_over = true,
-            b"" | b"{}" if name != "error" => {}
-            _ if is_keep_alive(&name) => {}
+            b"[DONE]" => {
+                progress.is_over = true;
+                Fate::PassedOn
+            }
+            b"" | b"{}" if name != "error" => Fate::PassedOn,
+            _ if is_keep_alive(&name) => Fate::PassedOn,
             _ => self.judge_data(&name, &data, progress, exchange)?,
-        }
+        };
         if progress.is_over {
             progress.check_end(exchange)?;
         }
-        Ok(())
+        Ok(fate)
     }
 
     fn judge_data(
@@ -136,7 +168,7 @@ impl Events {
         data: &[u8],
         progress: &mut Progress,
         exchange: &Exchange,
-    ) -> Result<(), Failing> {
+    ) -> Result<Fate, Failing> {
         let (mut event, failure) = match exchange.summarise(data, name) {
             Ok(event) => {
                 let failure = event.fault.as_ref().and_then(Failure::of_finish);
@@ -166,11 +198,35 @@ impl Events {
         }
         progress.add(&event, exchange);
         let is_passed_on = matches!(event.fault, Some(Fault::Finish(..))) && !reply.holds_error;
-        verdict.map_err(|error| Failing {
-            error,
-            is_passed_on,
-        })
+        if let Err(error) = verdict {
+            progress.failed_with_usage = event.counts.usage().is_some();
+            return Err(Failing {
+                error,
+                is_passed_on,
+            });
+        }
+        let is_only_usage = event.counts.usage().is_some()
+            && !event.has_content()
+            && event.finished == 0
+            && (event.open == 0 || progress.is_finished());
+        if is_only_usage && exchange.asked.usage == UsageRequest::Added {
+            Ok(Fate::Hidden)
+        } else {
+            Ok(Fate::PassedOn)
+        }
     }
+}
+
+/// `ranges` are in order.
+fn without(bytes: &[u8], ranges: &[Range<usize>]) -> Bytes {
+    let mut kept = Vec::with_capacity(bytes.len());
+    let mut from = 0;
+    for range in ranges {
+        kept.extend_from_slice(&bytes[from..range.start.clamp(from, bytes.len())]);
+        from = range.end.min(bytes.len());
+    }
+    kept.extend_from_slice(&bytes[from..]);
+    kept.into()
 }
 
 impl Inspect<Bytes> for Events {
@@ -204,9 +260,14 @@ impl Inspect<Bytes> for Events {
             Some(Frame::Event { data, .. }) if !progress.has_content() && is_cut_short(&data) => {
                 progress.is_known_format = true;
             }
-            Some(frame) => self
-                .judge(frame, progress, exchange)
-                .map_err(|failing| failing.error)?,
+            Some(frame) => {
+                let fate = self
+                    .judge(frame, progress, exchange)
+                    .map_err(|failing| failing.error)?;
+                if fate == Fate::Hidden {
+                    rest.clear();
+                }
+            }
             None => {}
         }
         if !progress.is_over {

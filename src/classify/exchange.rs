@@ -13,7 +13,8 @@ use super::asked::{Asked, ask_for_plain_body};
 use super::failure::timed_out;
 use super::finish_history::FinishHistory;
 use super::settings::Settings;
-use crate::call::ending::Ending;
+use super::usage_requests::{Support, UsageRequest};
+use crate::call::ending::{Ending, NeedsUsage};
 use crate::call::request::ModelRequest;
 use crate::call::response::{Classified, ModelResponse};
 use crate::call::sending::Sending;
@@ -25,7 +26,9 @@ use crate::dialect::mismatch::Mismatch;
 use crate::dialect::reader::FormatReader;
 use crate::dialect::redact::Secrets;
 use crate::dialect::stored::Makers;
+use crate::dialect::usage_request;
 use crate::types::error::ModelError;
+use crate::types::facts::Resume;
 use crate::types::payload::HttpRequest;
 use crate::types::target::Target;
 use crate::types::time::later;
@@ -65,11 +68,15 @@ impl Exchange {
             span: None,
             http: None,
         };
+        let needs_usage = request.extensions().get::<NeedsUsage>().is_some();
         if let Some(http) = request.http_mut() {
             ask_for_plain_body(http);
             exchange.asked = Asked::of(http);
             if format.is_some() {
                 exchange.asked.endpoint = Endpoint::Custom;
+            }
+            if needs_usage && exchange.asked.stream && exchange.asked.endpoint == Endpoint::Chat {
+                exchange.asked.usage = exchange.ask_for_usage(http);
             }
             let secrets = Secrets::of(http);
             let makers = http.extensions_mut().remove();
@@ -84,6 +91,22 @@ impl Exchange {
             exchange.span = Some(Box::new(span));
         }
         Ok(exchange)
+    }
+
+    fn ask_for_usage(&self, http: &mut HttpRequest) -> UsageRequest {
+        if !self.usage_support().lock().is_worth_asking(Instant::now()) {
+            UsageRequest::Withheld
+        } else if usage_request::add(http) {
+            UsageRequest::Added
+        } else {
+            UsageRequest::NotNeeded
+        }
+    }
+
+    fn usage_support(&self) -> Arc<Mutex<Support>> {
+        self.settings
+            .usage_support
+            .get_or(self.target().listed(), Arc::default)
     }
 
     fn open_span(&self, url: Option<&Uri>) -> Span {
@@ -179,6 +202,11 @@ impl Exchange {
             let after = self.sending.sent_at().elapsed();
             span.record("gen_ai.response.time_to_first_chunk", after.as_secs_f64());
         }
+        if self.asked.usage != UsageRequest::NotNeeded {
+            self.usage_support()
+                .lock()
+                .accepted(self.asked.usage, Instant::now());
+        }
         self.sending.first_token();
     }
 
@@ -202,7 +230,13 @@ impl Exchange {
         }
     }
 
-    pub(super) fn fail_as(&self, error: ModelError, ending: Ending) -> ModelError {
+    pub(super) fn fail_as(&self, mut error: ModelError, ending: Ending) -> ModelError {
+        let usage_request = self.asked.usage;
+        if usage_request != UsageRequest::NotNeeded
+            && self.usage_support().lock().rejected(usage_request, &error)
+        {
+            error.set_resume(Some(Resume::Mended));
+        }
         if let Some(span) = &self.span {
             span.record("error.type", error.code());
         }

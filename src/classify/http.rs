@@ -4,7 +4,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
 use http::response::Parts;
 use http::{HeaderValue, StatusCode};
 use http_body_util::BodyExt;
@@ -18,10 +18,12 @@ use super::failure::Failure;
 use super::progress::Progress;
 use super::read_ahead::ReadAhead;
 use super::reply::Reply;
+use super::usage_requests::UsageRequest;
 use super::verdict::Verdict;
 use super::watched::{Inspect, MAX_BUFFERED_BYTES, MAX_PREAMBLE_BYTES, Watched};
 use super::whole;
 use crate::call::response::ModelResponse;
+use crate::dialect::answer::summary::Summary;
 use crate::dialect::endpoint::Endpoint;
 use crate::dialect::framing::Framing;
 use crate::dialect::text::header;
@@ -30,6 +32,7 @@ use crate::types::body::Body;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
 use crate::types::time::later;
+use crate::types::usage::Usage;
 
 const MAX_ERROR_BYTES: usize = 256 << 10;
 const MAX_ERROR_TIME: Duration = Duration::from_secs(5);
@@ -176,7 +179,15 @@ async fn in_time<T>(
     }
 }
 
-async fn read_events(head: Parts, chunks: Chunks, framing: Framing, exchange: Exchange) -> Answer {
+async fn read_events(
+    mut head: Parts,
+    chunks: Chunks,
+    framing: Framing,
+    exchange: Exchange,
+) -> Answer {
+    if exchange.asked.usage == UsageRequest::Added {
+        head.headers.remove(CONTENT_LENGTH);
+    }
     let events = Events::new(framing, &head);
     commit(head, chunks, events, exchange).await
 }
@@ -233,8 +244,14 @@ async fn read_error(mut head: Parts, mut chunks: Chunks, exchange: Exchange) -> 
     let reply = Reply::http(exchange.target(), head.status, &head.headers, &body);
     exchange
         .judge(&reply, missing_resource(&reply, &exchange))
-        .map_err(|error| exchange.fail(error))?;
+        .map_err(|error| exchange.fail_after_answer(error, usage_of_error(&body)))?;
     Ok(exchange.deliver(http::Response::from_parts(head, Body::from(body)), None))
+}
+
+/// Some errors are billed, such as an answer that a filter stopped, and then say what they used.
+fn usage_of_error(body: &[u8]) -> Option<Usage> {
+    memchr::memmem::find(body, b"\"usage")?;
+    Summary::read(body, "").ok()?.counts.usage()
 }
 
 /// Off the chat endpoints a bare 404 is about a file or a path, and must not set the model aside.

@@ -20,6 +20,7 @@ mod stale;
 pub(crate) mod timeouts;
 mod transport;
 mod typed;
+mod usage_requests;
 mod verdict;
 mod watched;
 mod whole;

@@ -5,7 +5,6 @@ use super::failure::own_error;
 use super::timeouts::Delivery;
 use crate::dialect::answer::summary::{Shape, Summary};
 use crate::dialect::endpoint::Endpoint;
-use crate::dialect::request::BYTES_PER_TOKEN;
 use crate::dialect::usage::Counts;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
@@ -28,6 +27,8 @@ pub(super) struct Progress {
     may_be_empty: bool,
     /// The latest event summed up the usage, as servers do only at the end.
     ends_in_usage: bool,
+    /// The event that failed the stream said what it had used.
+    pub failed_with_usage: bool,
     /// Counts the events that were more than keep-alives.
     pub advances: u64,
     pub counts: Counts,
@@ -64,10 +65,9 @@ impl Progress {
         let is_running_count = event.has_content() && self.counts.usage().is_some();
         self.ends_in_usage = has_usage && !is_running_count;
         self.counts.update(event.counts);
-        let tokens = u32::try_from(event.text_bytes / BYTES_PER_TOKEN).unwrap_or(u32::MAX);
         self.tokens = self
             .tokens
-            .saturating_add(tokens.max(event.has_content().into()));
+            .saturating_add(event.tokens().max(event.has_content().into()));
     }
 
     /// Notes something that we cannot read, and so take for content.

@@ -8,6 +8,7 @@ use super::classifier::Classifier;
 use super::finish_history::FinishHistory;
 use super::stale::StaleConnections;
 use super::timeouts::{Delivery, Timeouts};
+use super::usage_requests::Support;
 use crate::call::hook::contain;
 use crate::dialect::reader::FormatReader;
 use crate::types::error::ModelError;
@@ -22,6 +23,7 @@ pub(super) struct Settings {
     pub delivery: Delivery,
     pub stale_connections: Arc<StaleConnections>,
     pub finish_histories: Arc<StateMap<Target, Mutex<FinishHistory>>>,
+    pub usage_support: Arc<StateMap<Target, Mutex<Support>>>,
 }
 
 impl Settings {

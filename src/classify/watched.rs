@@ -299,7 +299,8 @@ impl<T> Watched<T> {
         }
         let output_seen = self.progress.tokens;
         // Counts from before the finish are only the start of what was used.
-        let ending = if usage.is_some() && self.progress.has_finish_reason() {
+        let is_final = self.progress.has_finish_reason() || self.progress.failed_with_usage;
+        let ending = if usage.is_some() && is_final {
             Ending::Finished { usage, output_seen }
         } else if error.stage() == Stage::Rejected {
             Ending::Rejected

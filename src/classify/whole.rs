@@ -32,6 +32,9 @@ pub(super) fn judge(
         .as_ref()
         .ok()
         .and_then(|summary| summary.counts.usage());
+    if let Ok(summary) = &read {
+        exchange.sending.saw_output(summary.tokens());
+    }
     let mut reply = Reply::http(exchange.target(), head.status, &head.headers, body);
     // A 202 promises an answer for later.
     let expects_answer =

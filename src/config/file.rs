@@ -112,6 +112,7 @@ pub(super) struct Window {
 pub(super) struct Budget {
     pub tokens: Option<Positive>,
     pub money: Option<Positive>,
+    pub currency: Option<String>,
     pub every: Option<Span>,
     pub per: Option<Word<Payer>>,
     pub targets: Vec<Name>,
@@ -133,12 +134,21 @@ pub(super) struct Price {
     pub cached_input: Option<Amount>,
     pub cache_write: Option<Amount>,
     pub hour_cache_write: Option<Amount>,
+    pub advisor: Option<AdvisorPrice>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AdvisorPrice {
+    pub input: Amount,
+    pub output: Amount,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Spending {
     pub max_output_tokens: Option<Count>,
+    pub max_input_tokens: Option<Count>,
 }
 
 #[derive(Default, Deserialize)]

@@ -252,6 +252,9 @@ impl<'a> Targets<'a> {
             if let Some(write) = entry.hour_cache_write {
                 price = price.hour_cache_write(write.0);
             }
+            if let Some(advisor) = &entry.advisor {
+                price = price.advisor(advisor.input.0, advisor.output.0);
+            }
             Ok((self.target(name, &format!("prices.\"{name}\""))?, price))
         };
         self.file.prices.iter().map(read).collect()
@@ -364,13 +367,13 @@ impl<'a> Targets<'a> {
             .iter()
             .map(|(name, entry)| self.budget(name, entry))
             .collect();
-        let mut layer = self
-            .file
-            .spending
-            .max_output_tokens
-            .map(|cap| cap.0)
-            .into_iter()
-            .fold(BudgetLayer::new(budgets?), BudgetLayer::max_output);
+        let mut layer = BudgetLayer::new(budgets?);
+        if let Some(tokens) = self.file.spending.max_output_tokens {
+            layer = layer.max_output(tokens.0);
+        }
+        if let Some(tokens) = self.file.spending.max_input_tokens {
+            layer = layer.max_input(tokens.0);
+        }
         for (target, price) in self.prices()? {
             layer = layer.price(target, price);
         }
@@ -395,7 +398,8 @@ impl<'a> Targets<'a> {
         let key = format!("budgets.{name}");
         let budget = match (entry.tokens, entry.money) {
             (Some(tokens), None) => Budget::tokens(name.get_ref(), tokens.0 as u64),
-            (None, Some(money)) => Budget::money(name.get_ref(), money.0),
+            (None, Some(money)) => Budget::money(name.get_ref(), money.0)
+                .currency(entry.currency.as_deref().unwrap_or_default()),
             _ => {
                 return Err(self
                     .source

@@ -1,8 +1,10 @@
 //! What a request says about how it will be billed.
 
 use http::Method;
-use memchr::memmem;
 
+use super::json::{Text, each_text};
+use super::repeatable::acts_at_provider;
+use super::request::asks_for_stream;
 use crate::types::payload::HttpRequest;
 
 /// How the paths end that cost nothing.
@@ -17,8 +19,27 @@ const FREE_ENDINGS: &[&str] = &[
     "/tokenize",                 // vLLM, llama.cpp
 ];
 
+/// The types of content whose tokens cannot be told from their bytes.
+#[rustfmt::skip]
+const OPEN_ENDED_TYPES: &[&str] = &[
+    "document",                             // Anthropic
+    "file", "input_file", "input_audio",    // OpenAI
+    "document_url",                         // Mistral
+    "audio_url", "video_url",               // vLLM, OpenRouter
+];
+
+/// What bears on a request's cost, beside its text.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Extras {
+    pub cache_writes: CacheWrites,
+    pub images: u32,
+    pub is_stream: bool,
+    /// Its input can be of any size: it has a document, audio or video, or the provider adds to it.
+    pub is_open_ended: bool,
+}
+
 /// The dearest write to a prompt cache that a request asks for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum CacheWrites {
     #[default]
     None,
@@ -33,14 +54,48 @@ pub(crate) fn is_free(request: &HttpRequest) -> bool {
         || FREE_ENDINGS.iter().any(|ending| path.ends_with(ending))
 }
 
-/// It goes by the words alone. A prompt that quotes them only makes its hold larger.
-pub(crate) fn cache_writes(request: &HttpRequest) -> CacheWrites {
-    let holds = |word: &str| memmem::find(request.body(), word.as_bytes()).is_some();
-    if !holds("\"cache_control\"") && !holds("\"cachePoint\"") {
-        CacheWrites::None
-    } else if holds("\"1h\"") {
-        CacheWrites::Hour
-    } else {
-        CacheWrites::Brief
+impl Extras {
+    /// A tool's schema or arguments that happen to use these words only make the hold larger.
+    pub(crate) fn of(request: &mut HttpRequest) -> Self {
+        let mut extras = Self {
+            is_stream: asks_for_stream(request),
+            ..Self::default()
+        };
+        each_text(request.body(), |text| extras.note(text));
+        extras.is_open_ended = extras.is_open_ended || acts_at_provider(request);
+        extras
+    }
+
+    fn note(&mut self, Text { raw: value, path }: Text<'_, '_>) {
+        let [.., parent, key] = path else {
+            return;
+        };
+        match (*parent, *key, value) {
+            (b"cache_control" | b"cachePoint", b"ttl", b"1h") => {
+                self.cache_writes = CacheWrites::Hour
+            }
+            (b"cache_control" | b"cachePoint", ..) => {
+                self.cache_writes = self.cache_writes.max(CacheWrites::Brief);
+            }
+            (_, b"type", b"image" | b"image_url" | b"input_image") | (b"image", b"format", _) => {
+                self.images += 1;
+            }
+            (_, b"type", kind) => {
+                self.is_open_ended |= OPEN_ENDED_TYPES
+                    .iter()
+                    .any(|known| known.as_bytes() == kind)
+                    || kind.starts_with(b"compact");
+            }
+            // Bedrock.
+            (b"document" | b"video" | b"audio", b"format", _) => self.is_open_ended = true,
+            // Gemini.
+            (_, b"mimeType" | b"mime_type", media) if media.starts_with(b"image") => {
+                self.images += 1
+            }
+            (_, b"mimeType" | b"mime_type" | b"fileUri" | b"file_uri", _) => {
+                self.is_open_ended = true
+            }
+            _ => {}
+        }
     }
 }

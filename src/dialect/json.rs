@@ -67,8 +67,13 @@ impl<'a> Json<'a> {
 
     /// A whole number of zero or more, even if it is quoted or written as a fraction.
     pub(crate) fn count(self) -> Option<u32> {
+        self.number().map(|number| number as u32)
+    }
+
+    /// A number of zero or more, even if it is quoted.
+    pub(crate) fn number(self) -> Option<f64> {
         let number: f64 = self.0.trim_matches('"').parse().ok()?;
-        (number >= 0.0).then_some(number as u32)
+        (number >= 0.0).then_some(number)
     }
 
     /// This value, or `other` if this one is missing or null.

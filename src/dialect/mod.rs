@@ -11,6 +11,7 @@ pub(crate) mod editor;
 pub(crate) mod endpoint;
 pub(crate) mod envelope;
 pub(crate) mod error_body;
+pub(crate) mod estimate;
 pub(crate) mod facts;
 pub(crate) mod framing;
 mod from_http;
@@ -30,6 +31,7 @@ pub(crate) mod span;
 pub(crate) mod stored;
 pub(crate) mod text;
 pub(crate) mod usage;
+pub(crate) mod usage_request;
 pub(crate) mod wait;
 
 pub use self::editor::{EventEditor, EventWriter, StreamEvent};

@@ -4,6 +4,7 @@ use sha2::{Digest, Sha256};
 
 use super::object::Object;
 use super::request::set_body;
+use super::usage_request;
 use crate::types::error::ModelError;
 use crate::types::payload::HttpRequest;
 
@@ -86,6 +87,9 @@ pub(crate) fn is_default(body: &Object, field: &str) -> bool {
 impl Repairs {
     /// A body that needs no repair, or that is not ours to judge, keeps its bytes.
     pub(crate) fn apply(&self, request: &mut HttpRequest) -> Result<(), ModelError> {
+        if self.drop.contains(&usage_request::FIELD) {
+            request.extensions_mut().insert(usage_request::RejectsField);
+        }
         let Ok(mut body) = Object::parse(request.body()) else {
             return Ok(());
         };

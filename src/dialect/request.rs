@@ -7,15 +7,12 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::estimate;
 use super::json::Json;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
 use crate::types::payload::HttpRequest;
 use crate::types::usage::Estimate;
-
-pub(crate) const BYTES_PER_TOKEN: usize = 4;
-/// About what providers charge for one image.
-const TOKENS_PER_MEDIA: usize = 1_000;
 
 /// Kept in the HTTP request's extensions, and valid for as long as the body is the one it holds.
 #[derive(Clone)]
@@ -147,31 +144,15 @@ impl Scan {
         self.model.is_some()
     }
 
-    /// Counts bytes, less base64 media, which it finds by sampling rather than by reading all.
     pub(crate) fn estimate(&self) -> Estimate {
-        const BLOCK: usize = 1_024;
-        let is_base64 = |block: &[u8]| {
-            block.len() == BLOCK
-                && block[..160]
-                    .iter()
-                    .all(|b| b.is_ascii_alphanumeric() || b"+/-_\\".contains(b))
-        };
-        let mut text = 0;
-        let mut media = 0;
-        let mut in_media = false;
-        for block in self.body.chunks(BLOCK) {
-            let was_media = std::mem::replace(&mut in_media, is_base64(block));
-            media += usize::from(in_media && !was_media);
-            text += if in_media { 0 } else { block.len() };
-        }
         let tokens = if self.is_object {
-            text.div_ceil(BYTES_PER_TOKEN) + media * TOKENS_PER_MEDIA
+            estimate::input_tokens(&self.body)
         } else {
             0
         };
         Estimate {
             output_cap: self.output_cap,
-            ..Estimate::rough(u32::try_from(tokens).unwrap_or(u32::MAX))
+            ..Estimate::rough(tokens)
         }
     }
 }

@@ -15,6 +15,7 @@ pub(crate) struct Counts {
     hour_cache_writes: Option<u32>,
     /// Passes that are billed and lie outside the other counts, such as Anthropic's compaction.
     extra_passes: Option<Usage>,
+    nano_usd: Option<u64>,
 }
 
 fn count(fields: &Fields<'_>, names: &[&str]) -> Option<u32> {
@@ -34,6 +35,7 @@ impl Counts {
         }
         Self {
             extra_passes: extra_passes(&fields),
+            nano_usd: stated_dollars(&fields).map(|dollars| (dollars * 1e9).round() as u64),
             ..Self::of_one_pass(&fields)
         }
     }
@@ -73,6 +75,7 @@ impl Counts {
             cache_writes: count(&details, &["cache_write_tokens"]).or(writes_apart),
             hour_cache_writes: hour_cache_writes(fields),
             extra_passes: None,
+            nano_usd: None,
         };
 
         // xAI and Gemini count reasoning in the total only.
@@ -99,6 +102,7 @@ impl Counts {
             cache_writes: latest(newer.cache_writes, self.cache_writes),
             hour_cache_writes: latest(newer.hour_cache_writes, self.hour_cache_writes),
             extra_passes: newer.extra_passes.or(self.extra_passes),
+            nano_usd: newer.nano_usd.or(self.nano_usd),
         };
     }
 
@@ -114,11 +118,11 @@ impl Counts {
         let cached_input = self.cache_reads.unwrap_or(0).min(input);
         let cache_write = self.cache_writes.unwrap_or(0).min(input - cached_input);
         let own = Usage {
-            input,
-            output: self.output.unwrap_or(0),
             cached_input,
             cache_write,
             hour_cache_write: self.hour_cache_writes.unwrap_or(0).min(cache_write),
+            stated_nano_usd: self.nano_usd,
+            ..Usage::new(input, self.output.unwrap_or(0))
         };
         let usage = own.plus(self.extra_passes.unwrap_or_default());
         (usage.total() > 0).then_some(usage)
@@ -133,6 +137,7 @@ impl From<Usage> for Counts {
             cache_reads: Some(usage.cached_input),
             cache_writes: Some(usage.cache_write),
             hour_cache_writes: Some(usage.hour_cache_write),
+            nano_usd: usage.stated_nano_usd,
             ..Self::default()
         }
     }
@@ -162,6 +167,36 @@ fn extra_passes(fields: &Fields<'_>) -> Option<Usage> {
     let extra =
         passes.filter(|pass| !matches!(pass.get("type").word(), "message" | "fallback_message"));
     extra
-        .filter_map(|pass| Counts::of_one_pass(&pass).usage())
+        .filter_map(|pass| usage_of_pass(&pass))
         .reduce(Usage::plus)
+}
+
+fn usage_of_pass(pass: &Fields<'_>) -> Option<Usage> {
+    let usage = Counts::of_one_pass(pass).usage()?;
+    if pass.get("type").word() != "advisor_message" {
+        return Some(usage);
+    }
+    Some(Usage {
+        advisor_input: usage.input,
+        advisor_output: usage.output,
+        ..Usage::new(usage.input, usage.output)
+    })
+}
+
+/// A bare `cost` could be in any currency, so only the forms that are known to be in dollars count.
+fn stated_dollars(fields: &Fields<'_>) -> Option<f64> {
+    const TICKS_PER_DOLLAR: f64 = 1e10;
+    let cost = fields.get("cost");
+    let openrouter_details = fields.get("cost_details");
+    if fields.get("is_byok").is_filled() {
+        // With the customer's own key, `cost` is only OpenRouter's fee.
+        let upstream = openrouter_details.get("upstream_inference_cost");
+        return Some(cost.number()? + upstream.number()?);
+    }
+    if openrouter_details.is_present() {
+        return cost.number();
+    }
+    let of_perplexity = cost.get("total_cost").number();
+    let of_xai = fields.get("cost_in_usd_ticks").number();
+    of_perplexity.or(of_xai.map(|ticks| ticks / TICKS_PER_DOLLAR))
 }

@@ -196,7 +196,7 @@ impl Plan {
     fn postpone(&mut self, visit: Visit, resume: Resume, now: Instant) {
         let (longest_wait, max_visits) = match resume {
             Resume::Never => return,
-            Resume::After(_) => (MAX_STATED_WAIT, MAX_VISITS),
+            Resume::After(_) | Resume::Mended => (MAX_STATED_WAIT, MAX_VISITS),
             // A queue that moves is worth any wait.
             Resume::InQueue(_) => (FOREVER, MAX_VISITS),
             Resume::AfterProbe(_) => (MAX_STATED_WAIT, MAX_VISITS_TO_CIRCUIT),

@@ -23,7 +23,7 @@ const STALL: Duration = Duration::from_millis(15);
 const MAX_EXTENSIONS: u32 = 4;
 const HEARTBEAT: Duration = Duration::from_millis(250);
 /// Updates that may wait for the store at once, and how long most of them are worth sending.
-const MAX_PENDING: usize = 100_000;
+const MAX_PENDING: usize = 500_000;
 const UPDATE_LIFE: Duration = Duration::from_secs(60);
 
 /// A [`Store`] as the layers use it: no decision takes over 100 ms, and while the store is away calls go
@@ -111,6 +111,11 @@ impl Fleet {
             self.0.process,
             self.0.last_id.fetch_add(1, Relaxed)
         )
+    }
+
+    /// Whether half of the room for updates is taken, which leaves the rest for calls in flight.
+    pub(crate) fn is_backlogged(&self) -> bool {
+        self.0.pending.available_permits() < MAX_PENDING / 2
     }
 
     /// How many processes divide each limit between them without the store's help.

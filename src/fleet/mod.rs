@@ -8,4 +8,7 @@ pub(crate) mod store;
 pub use self::client::Fleet;
 #[cfg(feature = "redis")]
 pub use self::redis::RedisStore;
-pub use self::store::{Admission, Amounts, Charge, Claim, LEASE, Meter, Notice, Settlement, Store};
+pub use self::store::{
+    Admission, Amounts, Charge, Claim, HEADROOM, HOLD_PATIENCE, LEASE, Levels, Meter, Notice,
+    PROBE_INTERVAL, Settlement, Store,
+};

@@ -10,6 +10,20 @@ use crate::types::target::Target;
 /// How long a concurrency lease lasts unless it is renewed, and so how long a killed process holds a slot.
 pub const LEASE: Duration = Duration::from_secs(6);
 
+/// An account's holds are waited for until this long after the last was taken. Those of a killed process
+/// never settle.
+pub const HOLD_PATIENCE: Duration = Duration::from_secs(5 * 60);
+
+/// Even a pause of hours lets one call through this often, in case it was lifted. What that call is told
+/// replaces the pause.
+pub const PROBE_INTERVAL: Duration = Duration::from_secs(5 * 60);
+
+/// The share of a token limit that stays unused, to absorb errors in the estimates.
+pub const HEADROOM: f64 = 0.03;
+
+/// What is left in each of a claim's configured buckets, if the store says.
+pub type Levels = [Option<f64>; 4];
+
 /// One number for each of requests, tokens, input tokens and output tokens.
 pub type Amounts = [f64; 4];
 
@@ -23,6 +37,11 @@ pub trait Store: Send + Sync + 'static {
 
     /// Reserves room on a target. It is asked again, with the same id, after each wait.
     async fn reserve(&self, claim: &Claim) -> Result<Admission, BoxError>;
+
+    /// The same, and what is then left in the claim's buckets. Limits go on from there if the store goes away.
+    async fn reserve_and_read(&self, claim: &Claim) -> Result<(Admission, Levels), BoxError> {
+        Ok((self.reserve(claim).await?, Levels::default()))
+    }
 
     /// Extends a claim's concurrency lease by [`LEASE`].
     async fn renew(&self, claim: &Claim) -> Result<(), BoxError>;
@@ -44,6 +63,12 @@ pub trait Store: Send + Sync + 'static {
 
     /// An account's total in its current period.
     async fn spent(&self, account: &str) -> Result<u64, BoxError>;
+
+    /// That total without its holds, if the last was taken within [`HOLD_PATIENCE`]. A call that fits beside
+    /// this waits for them. By default none does.
+    async fn settled(&self, account: &str) -> Result<u64, BoxError> {
+        self.spent(account).await
+    }
 }
 
 /// A token bucket's size, speed and level.

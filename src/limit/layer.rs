@@ -13,6 +13,7 @@ use super::settings::{Settings, SharedLimits};
 use super::status::Balances;
 use crate::call::alternatives::FixedTarget;
 use crate::call::bounded::Bounded;
+use crate::call::ending::NeedsUsage;
 use crate::call::hook::contain;
 use crate::call::layer::inner_accessors;
 use crate::call::request::ModelRequest;
@@ -200,6 +201,11 @@ where
             .last_used
             .get_or(target, || self.layer.limiters.first(target));
         let shared = self.layer.limiters.second(target, &limiter);
+        if limiter.limits.counts_tokens()
+            || shared.as_ref().is_some_and(|it| it.limits.counts_tokens())
+        {
+            request.extensions_mut().insert(NeedsUsage);
+        }
         let admission = self
             .layer
             .prepare(&mut request)

@@ -72,7 +72,11 @@ impl Limiter {
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock();
         if let Some(fleet) = &self.settings.fleet {
-            state.queue.room.meters.sharers = fleet.share();
+            let meters = &mut state.queue.room.meters;
+            meters.sharers = fleet.share();
+            if !fleet.is_connected() {
+                meters.lose_fleet(Instant::now());
+            }
         }
         state
     }

@@ -44,6 +44,11 @@ impl Limits {
         self
     }
 
+    pub(super) fn counts_tokens(&self) -> bool {
+        let [_requests, tokens @ ..] = self.windows[0];
+        tokens.iter().any(Option::is_some)
+    }
+
     /// Limits requests.
     #[must_use]
     pub fn requests(self, rate: Rate) -> Self {

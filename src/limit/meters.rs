@@ -9,13 +9,12 @@ use tokio::time::Instant;
 
 use super::cost::{Cost, NOTHING, difference, scaled, sum};
 use super::limits::Limits;
+use crate::fleet::store::{Claim, HEADROOM, Levels};
 use crate::types::bucket::{Bucket, Rate};
 use crate::types::quota::{Quota, RESOURCES, Resource};
 use crate::types::time::seconds;
 use crate::types::usage::Estimate;
 
-/// The share of a token limit that stays unused, to absorb errors in the estimates.
-const HEADROOM: f64 = 0.03;
 /// A rough estimate must be this many times the limit before it alone refuses a request.
 const DOUBT: f64 = 4.0;
 /// A reported limit is forgotten if no response has restated it for this long, in case it was wrong.
@@ -49,6 +48,8 @@ struct Meter {
     bucket: Bucket,
     /// The serial of the call whose response last reported it. `None` for a configured limit.
     reported_by: Option<u64>,
+    /// The whole fleet's bucket, as its store last gave it, less our own calls since.
+    in_fleet: Option<Bucket>,
 }
 
 #[derive(Debug)]
@@ -71,6 +72,7 @@ impl Meters {
                 resource,
                 bucket: Bucket::full(rate?, now),
                 reported_by: None,
+                in_fleet: None,
             })
         };
         Self {
@@ -184,6 +186,9 @@ impl Meters {
         let counted = scaled(cost, self.sharers.into());
         for meter in &mut self.meters {
             meter.bucket.add(-counted[meter.resource]);
+            if let Some(in_fleet) = &mut meter.in_fleet {
+                in_fleet.add(-counted[meter.resource]);
+            }
         }
         self.taken = sum(self.taken, counted);
         self.last_serial += 1;
@@ -207,6 +212,9 @@ impl Meters {
             if !is_already_counted {
                 meter.bucket.refill(now);
                 meter.bucket.add(refund[meter.resource]);
+                if let Some(in_fleet) = &mut meter.in_fleet {
+                    in_fleet.add(refund[meter.resource]);
+                }
             }
         }
     }
@@ -227,7 +235,36 @@ impl Meters {
                 resource,
                 bucket,
                 reported_by: Some(reservation.serial),
+                in_fleet: None,
             });
+        }
+    }
+
+    /// Notes what a fleet's store says is left of a claim's limits.
+    pub(super) fn saw_fleet_levels(&mut self, claim: &Claim, levels: Levels, now: Instant) {
+        for meter in self
+            .meters
+            .iter_mut()
+            .filter(|meter| meter.reported_by.is_none())
+        {
+            let rate = meter.bucket.rate;
+            let is_claimed = claim.limits[meter.resource].is_some_and(|limit| {
+                (limit.capacity, limit.per_second) == (rate.burst, rate.per_second)
+            });
+            if let Some(level) = levels[meter.resource].filter(|_| is_claimed) {
+                meter.in_fleet.insert(Bucket::full(rate, now)).level = level;
+            }
+        }
+    }
+
+    /// Goes on from the fleet's last balances. Our own buckets know only of this process's calls.
+    pub(super) fn lose_fleet(&mut self, now: Instant) {
+        for meter in &mut self.meters {
+            if let Some(mut in_fleet) = meter.in_fleet.take() {
+                in_fleet.refill(now);
+                meter.bucket.refill(now);
+                meter.bucket.level = meter.bucket.level.min(in_fleet.level);
+            }
         }
     }
 

@@ -111,11 +111,13 @@ impl Lease {
         // The store books turns only so far ahead.
         self.claim.max_wait = longest.min(MAX_QUEUE_WAIT);
 
-        let wait = match self
-            .fleet
-            .ask(self.fleet.store().reserve(&self.claim))
-            .await
-        {
+        let reserving = self.fleet.store().reserve_and_read(&self.claim);
+        let answer = self.fleet.ask(reserving).await;
+        if let Some((_, levels)) = answer {
+            let meters = &mut limiter.lock().queue.room.meters;
+            meters.saw_fleet_levels(&self.claim, levels, Instant::now());
+        }
+        let wait = match answer.map(|(admission, _)| admission) {
             Some(Admission::Now) | None => return Ok(None),
             Some(Admission::Paused(wait)) if wait > longest.min(MAX_STATED_WAIT) => {
                 return Err(refusals::paused(wait, Kind::RateLimited));

@@ -211,6 +211,13 @@ impl RetryPolicy {
         error: &ModelError,
         situation: &Situation<'_>,
     ) -> Result<NextAttempt, Reason> {
+        if error.resume() == Resume::Mended
+            && situation.attempts_left > situation.alternatives.targets_left()
+        {
+            return Ok(NextAttempt::at_once(
+                situation.retries.of_kind(error.kind()) + 1,
+            ));
+        }
         let strategy = self.strategy(error.kind());
         situation.check_retryable(error, &strategy)?;
 
@@ -280,7 +287,7 @@ impl Situation<'_> {
         }
         match error.resume() {
             Resume::Never => Err(Reason::NotRetryable),
-            Resume::After(_) => Ok(()),
+            Resume::After(_) | Resume::Mended => Ok(()),
             // A circuit is waited for only where there is nowhere else to go.
             Resume::AfterProbe(_) if self.is_last_target() && self.elapsed < MAX_STATED_WAIT => {
                 Ok(())

@@ -34,6 +34,8 @@ pub enum Resume {
     /// Once a probe has succeeded. The next is due after this wait, or is under way if there is none. After
     /// a lone 429, the call's own next attempt is the probe.
     AfterProbe(Option<Duration>),
+    /// At once, whatever the kind, since a layer will leave out what the target refused.
+    Mended,
 }
 
 impl Resume {
@@ -41,6 +43,7 @@ impl Resume {
     pub fn wait(self) -> Option<Duration> {
         match self {
             Self::Never => None,
+            Self::Mended => Some(Duration::ZERO),
             Self::After(wait) | Self::InQueue(wait) => Some(wait),
             Self::AfterProbe(wait) => wait,
         }

@@ -1,6 +1,8 @@
 /// What writes to a cache cost by default, as multiples of the input's price. No provider is known to ask more.
 const CACHE_WRITE: f64 = 1.25;
 const HOUR_CACHE_WRITE: f64 = 2.0;
+/// An advisor can be a vendor's dearest model, and the target its cheapest.
+const ADVISOR: f64 = 10.0;
 
 /// What a million tokens cost at one target, in any currency.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -10,6 +12,8 @@ pub struct Price {
     pub(crate) cache_write: f64,
     pub(crate) hour_cache_write: f64,
     pub(crate) output: f64,
+    pub(crate) advisor_input: f64,
+    pub(crate) advisor_output: f64,
 }
 
 impl Price {
@@ -21,6 +25,8 @@ impl Price {
             cache_write: CACHE_WRITE * input,
             hour_cache_write: HOUR_CACHE_WRITE * input,
             output,
+            advisor_input: ADVISOR * input,
+            advisor_output: ADVISOR * output,
         }
     }
 
@@ -51,6 +57,16 @@ impl Price {
         }
     }
 
+    /// Sets the prices of the model that this target consults as its advisor. Default: ten times its own.
+    #[must_use]
+    pub fn advisor(self, input: f64, output: f64) -> Self {
+        Self {
+            advisor_input: input,
+            advisor_output: output,
+            ..self
+        }
+    }
+
     pub(crate) fn is_valid(&self) -> bool {
         [
             self.input,
@@ -58,6 +74,8 @@ impl Price {
             self.cache_write,
             self.hour_cache_write,
             self.output,
+            self.advisor_input,
+            self.advisor_output,
         ]
         .iter()
         .all(|price| (0.0..f64::INFINITY).contains(price))

@@ -16,6 +16,15 @@ pub struct Usage {
     /// The part of those writes that is kept for an hour.
     #[serde(default)]
     pub hour_cache_write: u32,
+    /// The part of the input that an advisor read: another model, which the target consulted.
+    #[serde(default)]
+    pub advisor_input: u32,
+    /// The part of the output that the advisor wrote.
+    #[serde(default)]
+    pub advisor_output: u32,
+    /// What the provider says it cost, in billionths of a US dollar.
+    #[serde(default)]
+    pub stated_nano_usd: Option<u64>,
 }
 
 impl Usage {
@@ -27,9 +36,13 @@ impl Usage {
             cached_input: 0,
             cache_write: 0,
             hour_cache_write: 0,
+            advisor_input: 0,
+            advisor_output: 0,
+            stated_nano_usd: None,
         }
     }
 
+    /// Adds the tokens of another pass. A stated cost already covers all passes.
     pub(crate) fn plus(self, other: Self) -> Self {
         Self {
             input: self.input.saturating_add(other.input),
@@ -37,6 +50,9 @@ impl Usage {
             cached_input: self.cached_input.saturating_add(other.cached_input),
             cache_write: self.cache_write.saturating_add(other.cache_write),
             hour_cache_write: self.hour_cache_write.saturating_add(other.hour_cache_write),
+            advisor_input: self.advisor_input.saturating_add(other.advisor_input),
+            advisor_output: self.advisor_output.saturating_add(other.advisor_output),
+            stated_nano_usd: self.stated_nano_usd,
         }
     }
 

@@ -15,7 +15,7 @@ pub struct Redis {
 
 fn spawn(folder: &Path, arguments: &[String]) -> Process {
     Process::quiet(
-        Command::new("redis-server")
+        Command::new(std::env::var_os("REDIS_SERVER").unwrap_or("redis-server".into()))
             .current_dir(folder)
             .args(["--bind", "127.0.0.1", "--save", ""])
             .args(arguments),

@@ -54,7 +54,10 @@ on_both!(
     budget_periods,
     refunds,
     raised_balances,
-    waiting_holds_no_budget
+    waiting_holds_no_budget,
+    waiting_for_holds,
+    documents,
+    a_probe_replaces_a_pause
 );
 
 fn limited(limits: Limits) -> StackLayer {
@@ -223,12 +226,12 @@ async fn circuits(sharing: Sharing) {
 }
 
 async fn budgets(sharing: Sharing) {
-    let provider = primary([using(100, 0).after(ms(500))]);
+    let provider = primary([using(100, 0).after(ms(100))]);
     let stack = stack("a").budget(BudgetLayer::new(
         [Budget::tokens("cap", 1_000).per_tenant()],
     ));
     let clients = sharing.pair(stack, &provider).await;
-    for (tenant, cost, admitted) in [("{x}", 300, 3), ("{x}", 300, 2), ("y z", 500, 2)] {
+    for (tenant, cost, admitted) in [("{x}", 300, 8), ("{x}", 300, 0), ("y z", 500, 6)] {
         let outcomes = join_all(
             clients
                 .iter()
@@ -240,7 +243,67 @@ async fn budgets(sharing: Sharing) {
         assert_eq!(outcomes.iter().flatten().count(), admitted);
         a_moment().await;
     }
-    assert_eq!(provider.calls("a"), 7);
+    assert_eq!(provider.calls("a"), 14);
+}
+
+async fn waiting_for_holds(sharing: Sharing) {
+    let provider = primary([using(10, 0).after(ms(300))]);
+    let stack = stack("a").budget(BudgetLayer::new([Budget::tokens("cap", 100)]));
+    let [one, other] = sharing.pair(stack, &provider).await;
+    let first = start(&one, costing(80)).await;
+    eventually("it holds", async || provider.calls("a") == 1).await;
+    let refusal = send(&other, costing(101)).await.unwrap_err();
+    assert!(refusal.code() == "budget_exceeded" && !first.is_finished());
+    send(&other, costing(80)).await.unwrap();
+    assert!(provider.received("a")[1].at - provider.received("a")[0].at >= ms(300));
+}
+
+async fn documents(sharing: Sharing) {
+    let provider = primary([using(130_000, 0).after(ms(50))]);
+    let budgets = BudgetLayer::new([Budget::money("cap", 1.0)]);
+    let stack =
+        stack("a").budget(budgets.price(target("a"), budget::Price::per_million(3.0, 15.0)));
+    let clients = sharing.pair(stack, &provider).await;
+    let file =
+        json!({"type": "file", "file": {"file_data": "data:application/pdf;base64,JVBERi0="}});
+    let with_pdf = |client| {
+        send(
+            client,
+            request_to("a", json!({"messages": [{"content": [file]}]})),
+        )
+    };
+    join_all(clients.iter().cycle().take(30).map(with_pdf)).await;
+    // Each costs $0.39, so the third passes the cap.
+    assert_eq!(provider.calls("a"), 3);
+}
+
+async fn a_probe_replaces_a_pause(sharing: Sharing) {
+    let provider = primary([throttle(86_400), throttle(1), ok()]);
+    let [one, other] = sharing.pair(stack("a"), &provider).await;
+    call(&one).await.unwrap_err();
+    a_moment().await;
+    match &sharing {
+        Sharing::InProcess => {
+            tokio::time::pause();
+            sleep(fleet::PROBE_INTERVAL).await;
+        }
+        Sharing::Through(redis) => {
+            let key = redis.command(&["keys", "*buckets"]);
+            redis.command(&["hset", key.trim(), "probe", "0"]);
+        }
+    }
+    send(&other, request().with_max_attempts(1))
+        .await
+        .unwrap_err();
+    // A process that has itself been shut out for minutes probes less often.
+    sleep(if matches!(sharing, Sharing::InProcess) {
+        secs(30)
+    } else {
+        ms(1_600)
+    })
+    .await;
+    call(&other).await.unwrap();
+    assert_eq!(provider.calls("a"), 3);
 }
 
 async fn budget_periods(sharing: Sharing) {
@@ -297,31 +360,6 @@ async fn keys_have_a_prefix_a_version_and_an_expiry_and_hold_no_credential() {
             "{key}"
         );
     }
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn a_total_stored_in_format_1_is_still_counted() {
-    let redis = Redis::start("").await;
-    redis.command(&[
-        "hset",
-        "llm-tower:v1:{budgets}:account:cap:tokens",
-        "since",
-        "1",
-        "spent",
-        "950",
-    ]);
-    let stack = stack("a")
-        .budget(BudgetLayer::new([Budget::tokens("cap", 1_000)]))
-        .fleet(&redis.join().await);
-    assert_eq!(stack.accounts().unwrap().spent("cap").await, Some(950.0));
-    assert_eq!(
-        send(&stack.layer(primary([ok()])), costing(51))
-            .await
-            .unwrap_err()
-            .code(),
-        "budget_exceeded"
-    );
 }
 
 #[tokio::test]

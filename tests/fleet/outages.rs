@@ -1,5 +1,7 @@
 //! What happens while the store is slow, down or restarted.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use llm_tower::budget::Budget;
 use llm_tower::fleet::{Admission, Charge, Claim, Fleet, Notice, Settlement, Store};
 
@@ -230,6 +232,33 @@ async fn budgeted_calls_wait_out_a_freeze_and_are_charged_once() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn during_a_freeze_limits_go_on_from_the_last_balance() {
+    let (redis, provider) = (Redis::start("").await, primary([ok()]));
+    let limits = Limits::default().requests(Rate::new(36, secs(36_000)));
+    let limited = stack("ab").limiter(|layer| layer.limit(target("a"), limits));
+    let mut clients = Vec::new();
+    for _ in 0..3 {
+        clients.push(
+            limited
+                .clone()
+                .fleet(&redis.join().await)
+                .layer(provider.clone()),
+        );
+    }
+    sleep(ms(600)).await;
+    for client in clients.iter().cycle().take(27) {
+        call(client).await.unwrap();
+    }
+    redis.process.signal("STOP");
+    for client in clients.iter().cycle().take(60) {
+        call(client).await.unwrap();
+    }
+    // They last saw 11, 10 and 9 left, and each takes a third of that.
+    assert_eq!(provider.calls("a"), 36);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_server_that_is_out_of_memory_is_away_until_it_can_write() {
     let redis = Redis::start("").await;
     let fleet = redis.join().await;
@@ -261,9 +290,9 @@ async fn a_process_that_reaches_a_target_ignores_the_notice_of_one_that_does_not
     assert_eq!(served_by(call(&healthy).await), "a");
 }
 
-/// A store that is away until it is told otherwise, and adds up what is spent.
+/// A store that is away until it is told otherwise, and adds up what is spent and in how many updates.
 #[derive(Clone, Default)]
-struct Returning(Arc<Mutex<Option<u64>>>);
+struct Returning(Arc<Mutex<Option<u64>>>, Arc<AtomicU32>);
 
 impl Returning {
     fn total(&self) -> Result<u64, BoxError> {
@@ -297,6 +326,7 @@ impl Store for Returning {
     async fn spend(&self, _: &str, _: &[Charge], used: &[u64]) -> Result<(), BoxError> {
         let total = self.total()? + used[0];
         *self.0.lock().unwrap() = Some(total);
+        self.1.fetch_add(1, Relaxed);
         Ok(())
     }
     async fn spent(&self, _: &str) -> Result<u64, BoxError> {
@@ -324,14 +354,14 @@ async fn spend_outlasts_a_long_outage_and_refused_calls_leave_nothing_to_send() 
     );
     assert!(fleet.flush(Duration::ZERO).await);
 
-    steady_load(
-        &with(Budget::tokens("cap", 9_000).allow_without_store()),
-        1,
-        5,
-    )
-    .await;
+    let lenient = with(Budget::tokens("cap", 9_000).allow_without_store());
+    for _ in 0..1_000 {
+        call(&lenient).await.unwrap();
+    }
     sleep(secs(600)).await;
     *store.0.lock().unwrap() = Some(0);
     assert!(fleet.flush(secs(5)).await);
-    assert_eq!(store.total().unwrap(), 50);
+    assert_eq!(store.total().unwrap(), 10_000);
+    // All those calls took one update.
+    assert_eq!(store.1.load(Relaxed), 1);
 }

@@ -213,3 +213,126 @@ async fn counting_moderating_and_reading_are_free_even_when_the_budget_is_spent(
         Kind::BudgetExceeded
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn hedged_calls_with_a_large_cap_cost_no_more_than_two_answers_each() {
+    let stack = capped_at(100.0, "ab").hedge(HedgeLayer::after(secs(1)).max_share(1.0));
+    let answer = using(20, 500);
+    let client = stack.layer(primary([answer.clone().after(secs(3))]).script("b", [answer]));
+    for _ in 0..50 {
+        send(&client, request_to("a", json!({"max_tokens": 32_000})))
+            .await
+            .unwrap();
+    }
+    let one_each = 50.0 * 0.007_56;
+    assert!((1.2 * one_each..=2.0 * one_each).contains(&spent(&stack).await));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_that_reports_usage_is_charged_for_it() {
+    let failure = json!({"error": {"message": "Stopped."}, "usage": {"prompt_tokens": 1_000, "completion_tokens": 100}});
+    for answer in [
+        Answer::raw(400, failure.to_string()),
+        Answer::raw(200, failure.to_string()),
+        Answer::events().event(&failure),
+    ] {
+        let stack = capped_at(1.0, "a");
+        send(
+            &stack.layer(primary([answer])),
+            request().with_max_attempts(1),
+        )
+        .await
+        .unwrap_err();
+        assert_eq!(spent(&stack).await, 0.004_5);
+    }
+}
+
+async fn charged(budget: Budget, price: Price, usage: &Value) -> f64 {
+    let stack = stack("a").budget(BudgetLayer::new([budget]).price(target("a"), price));
+    let answer = json!({"choices": [{"message": {"content": "A"}}], "usage": usage});
+    call(&stack.layer(primary([Answer::raw(200, answer.to_string())])))
+        .await
+        .unwrap();
+    spent(&stack).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stated_cost_counts_only_in_the_same_currency() {
+    let price = Price::per_million(3.0, 15.0);
+    let upstream = json!({"upstream_inference_cost": 0.25});
+    for (mut usage, dollars) in [
+        (json!({"cost": 0.25, "cost_details": upstream}), 0.25),
+        (
+            json!({"cost": 0.01, "cost_details": upstream, "is_byok": true}),
+            0.26,
+        ),
+        (json!({"cost": {"total_cost": 0.25}}), 0.25),
+        (json!({"cost_in_usd_ticks": 2_500_000_000_u64}), 0.25),
+        (json!({"cost": 0.25}), 0.003),
+    ] {
+        usage["prompt_tokens"] = 1_000.into();
+        let cap = || Budget::money("cap", 1.0);
+        assert_eq!(charged(cap().currency("usd"), price, &usage).await, dollars);
+        assert_eq!(charged(cap().currency("EUR"), price, &usage).await, 0.003);
+        assert_eq!(charged(cap(), price, &usage).await, 0.003);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_advisor_has_prices_of_its_own() {
+    let advice = json!({"type": "advisor_message", "input_tokens": 1_000, "output_tokens": 100});
+    let usage = json!({"input_tokens": 1_000, "output_tokens": 0, "iterations": [advice]});
+    let price = Price::per_million(3.0, 15.0);
+    for (price, dollars) in [(price, 0.048), (price.advisor(5.0, 25.0), 0.010_5)] {
+        assert_eq!(
+            charged(Budget::money("cap", 1.0), price, &usage).await,
+            dollars
+        );
+    }
+}
+
+#[test]
+fn text_that_looks_like_base64_is_counted_and_media_is_not() {
+    let long = "ACGT".repeat(100_000);
+    let tokens = |content: Value| {
+        request_to("a", json!({"messages": [content]}))
+            .estimate()
+            .input
+    };
+    for text in [long.clone(), format!("Find the \"data\": {long}")] {
+        assert!(tokens(json!({"content": text})) >= 100_000);
+    }
+    for media in [
+        json!({"content": [{"image_url": {"url": format!("data:image/png;base64,{long}")}}]}),
+        json!({"content": [{"source": {"data": long}}]}),
+        json!({"images": [long, long]}),
+    ] {
+        assert!(tokens(media) < 3_000);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn input_of_unknown_size_passes_a_cap_by_one_call_at_most_and_is_not_slowed_under_a_large_one()
+ {
+    let content = |part: Value| json!({"messages": [{"content": [part]}]});
+    for fields in [
+        content(
+            json!({"type": "document", "source": {"type": "url", "url": "https://example.com/a.pdf"}}),
+        ),
+        content(json!({"inline_data": {"mime_type": "video/mp4", "data": "AAAA"}})),
+        content(json!({"document": {"format": "pdf"}})),
+        json!({"tools": [{"type": "web_search"}]}),
+    ] {
+        for (cap, served, seconds) in [(1.0, 3, 3), (100.0, 30, 1)] {
+            let client = capped_at(cap, "a").layer(primary([using(130_000, 0).after(secs(1))]));
+            let began = Instant::now();
+            let outcomes =
+                join_all((0..30).map(|_| send(&client, request_to("a", fields.clone())))).await;
+            assert_eq!(
+                (outcomes.iter().flatten().count(), began.elapsed().as_secs()),
+                (served, seconds),
+                "{fields}"
+            );
+        }
+    }
+}

@@ -178,3 +178,36 @@ async fn a_long_stream_with_no_usage_is_charged_for_its_text() {
         .unwrap();
     assert_eq!(spent(&stack).await, 9_007.0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_large_call_that_waits_is_not_overtaken_for_ever() {
+    let client =
+        budgeted("a", Budget::tokens("cap", 1_000)).layer(primary([using(1, 0).after(secs(1))]));
+    let small_calls = at_intervals(ms(300), 100, |_| is_served(&client, costing(200)));
+    let large_call = async {
+        sleep(secs(2)).await;
+        send(&client, costing(900).with_timeout(secs(3))).await
+    };
+    let (small, large) = tokio::join!(small_calls, large_call);
+    assert!(large.is_ok() && success_rate(&small) == 1.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_that_does_not_settle_is_waited_for_5_minutes() {
+    let client = budgeted("a", Budget::tokens("cap", 100)).layer(primary([Answer::silence()]));
+    let began = Instant::now();
+    let _hung = start(&client, costing(80)).await;
+    let refusal = send(&client, costing(80)).await.unwrap_err();
+    assert_eq!(
+        (refusal.code(), began.elapsed().as_secs()),
+        ("budget_exceeded", 300)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_larger_than_its_holds_allow_is_served_whole() {
+    let client =
+        budgeted("a", Budget::tokens("cap", 100_000)).layer(primary([ok().after(secs(1))]));
+    let outcomes = join_all((0..2_000).map(|_| call(&client))).await;
+    assert!(outcomes.iter().all(Result::is_ok));
+}

@@ -1,5 +1,6 @@
 //! What the layers need to know of an answer.
 
+use crate::dialect::estimate::BYTES_PER_TOKEN;
 use crate::dialect::judge::Finding;
 use crate::dialect::usage::Counts;
 
@@ -60,6 +61,11 @@ pub(crate) enum Unreadable {
 impl Summary {
     pub(crate) fn has_content(&self) -> bool {
         self.has_output || self.has_reasoning
+    }
+
+    /// About how many tokens its text is.
+    pub(crate) fn tokens(&self) -> u32 {
+        u32::try_from(self.text_bytes / BYTES_PER_TOKEN).unwrap_or(u32::MAX)
     }
 
     pub(crate) fn holds_error(&self) -> bool {

@@ -22,8 +22,18 @@ local function read(i, field)
   return tonumber(redis.call('HGET', KEYS[i + 2], field))
 end
 
+-- The holds that are worth waiting for. They are part of 'spent'.
+---@param i integer
+---@return number
+local function fresh_holds(i)
+  return now < (read(i, 'held_at') or 0) + call.patience and read(i, 'held') or 0
+end
+
 if call.op == 'spent' then
   return read(1, 'spent') or 0
+end
+if call.op == 'settled' then
+  return math.max(0, (read(1, 'spent') or 0) - fresh_holds(1))
 end
 
 if redis.call('ZSCORE', settled, call.id) then
@@ -48,6 +58,7 @@ if call.op == 'hold' then
   end
   for i, charge in ipairs(call.charges) do
     add(i, charge[1])
+    redis.call('HSET', KEYS[i + 2], 'held', whole(fresh_holds(i) + charge[1]), 'held_at', whole(now))
   end
   keep(holds, call.id, HOLD_LIFE)
   return
@@ -59,6 +70,9 @@ for i, charge in ipairs(call.charges) do
   local change = call.used[i] - (counted and charge[1] or 0)
   if change ~= 0 then
     add(i, change)
+  end
+  if counted then
+    redis.call('HSET', KEYS[i + 2], 'held', whole(math.max(0, (read(i, 'held') or 0) - charge[1])))
   end
 end
 redis.call('ZREM', holds, call.id)

@@ -3,7 +3,8 @@
 -- A claim takes its cost at once, even into debt, and notes the running total of all that has been taken.
 -- Its turn comes when the debt up to that total is paid, so the whole fleet is served in order of arrival.
 local buckets, claim, leases, line, seen = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
-local HOUR, PROBE_INTERVAL, LINE_LIFE, HEADROOM = 3600000, 300000, 1000, 0.03
+local HOUR, LINE_LIFE = 3600000, 1000
+local PROBE_INTERVAL, HEADROOM = call.probe_interval, call.headroom
 local FOUR, FIVE = '<dddd', '<ddddd'
 
 if call.op == 'renew' then
@@ -72,18 +73,33 @@ if call.op == 'settle' then
       meters[i + 4], reported = report, place[5]
     end
   end
+  -- What a probe is told replaces the pause. A call that left before it can only lengthen it.
+  local is_probe = place[5] == probe - PROBE_INTERVAL
   if call.pause > 0 then
-    paused, probe = math.max(paused, now + call.pause), now + PROBE_INTERVAL
-  elseif call.succeeded and place[5] == probe - PROBE_INTERVAL and paused - now > PROBE_INTERVAL then
+    paused, probe = math.max(is_probe and 0 or paused, now + call.pause), now + PROBE_INTERVAL
+  elseif call.succeeded and is_probe then
     paused = 0
   end
   save()
   return
 end
 
+-- Redis would cut a number's fraction off, so levels go as text.
+---@param verdict string
+---@param wait number
+---@param not_taken number[]?
+---@return table
+local function answer(verdict, wait, not_taken)
+  local levels = {}
+  for i = 1, 4 do
+    levels[i] = meters[i] and tostring(meters[i].level + (not_taken and not_taken[i] or 0)) or false
+  end
+  return { verdict, wait, levels }
+end
+
 if now < paused then
   if now < probe then
-    return { 'paused', paused - now }
+    return answer('paused', paused - now)
   end
   probe = now + PROBE_INTERVAL
   save()
@@ -106,13 +122,13 @@ for i, meter in pairs(meters) do
 end
 if is_new then
   if wait > call.max_wait then
-    return { 'busy', wait }
+    return answer('busy', wait, call.cost)
   end
   save()
   redis.call('SET', claim, struct.pack(FIVE, unpack(place)), 'PX', whole(HOUR + wait))
 end
 if wait > 0 then
-  return { 'reserved', wait }
+  return answer('reserved', wait)
 end
 
 if call.concurrency > 0 and not redis.call('ZSCORE', leases, call.id) then
@@ -125,10 +141,10 @@ if call.concurrency > 0 and not redis.call('ZSCORE', leases, call.id) then
   local behind = redis.call('ZRANK', line, call.id) + redis.call('ZCARD', leases) - call.concurrency
   if behind >= 0 then
     keep(seen, call.id, LINE_LIFE)
-    return { 'busy', math.min(250, 20 + math.floor(40 * behind / call.concurrency)) }
+    return answer('busy', math.min(250, 20 + math.floor(40 * behind / call.concurrency)))
   end
   redis.call('ZREM', line, call.id)
   redis.call('ZREM', seen, call.id)
   keep(leases, call.id, call.lease)
 end
-return { 'now', 0 }
+return answer('now', 0)

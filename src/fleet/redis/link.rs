@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
-use redis::{AsyncConnectionConfig, Client, FromRedisValue, ScriptInvocation};
+use redis::{AsyncConnectionConfig, Client, FromRedisValue, RedisError, ScriptInvocation};
 use tower::BoxError;
 
 /// A request that takes longer condemns its connection, which may have died without a word.
@@ -58,12 +58,7 @@ impl Link {
         };
         let mut state = self.state.lock();
         state.silent_since = None;
-        // After a failover the old primary answers READONLY, and the address leads to a new one.
-        if result.as_ref().is_err_and(|error| {
-            error.is_io_error()
-                || error.is_unrecoverable_error()
-                || error.code() == Some("READONLY")
-        }) {
+        if result.as_ref().is_err_and(needs_new_connection) {
             state.connecting = None;
         }
         Ok(result?)
@@ -91,6 +86,14 @@ impl Link {
         };
         state.connecting.get_or_insert_with(start).clone()
     }
+}
+
+fn needs_new_connection(error: &RedisError) -> bool {
+    // After a failover the old primary answers READONLY, and the address leads to a new one. Redis 6 wraps
+    // that in an error of the script.
+    let is_demoted = error.code() == Some("READONLY")
+        || error.detail().is_some_and(|text| text.contains("READONLY"));
+    is_demoted || error.is_io_error() || error.is_unrecoverable_error()
 }
 
 async fn connect(client: Client, url: String) -> redis::RedisResult<Connection> {

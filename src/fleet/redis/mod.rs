@@ -12,7 +12,10 @@ use serde_json::json;
 use tower::BoxError;
 
 use self::link::Link;
-use crate::fleet::store::{Admission, Charge, Claim, LEASE, Notice, Settlement, Store};
+use crate::fleet::store::{
+    Admission, Charge, Claim, HEADROOM, HOLD_PATIENCE, LEASE, Levels, Notice, PROBE_INTERVAL,
+    Settlement, Store,
+};
 use crate::types::config_error::ConfigError;
 use crate::types::target::escape;
 use crate::types::time::FOREVER;
@@ -87,6 +90,8 @@ impl RedisStore {
         call["limits"] = json!(claim.limits);
         call["concurrency"] = claim.concurrency.unwrap_or(0).into();
         call["lease"] = millis(LEASE).into();
+        call["probe_interval"] = millis(PROBE_INTERVAL).into();
+        call["headroom"] = HEADROOM.into();
         let names = [
             "buckets",
             &format!("claim:{}", claim.id),
@@ -118,10 +123,20 @@ impl RedisStore {
             .iter()
             .map(|it| json!([it.amount, it.cap, it.period.map_or(0, millis)]))
             .collect();
-        let call = json!({"op": op, "id": id, "charges": charges, "used": used});
+        let call = json!({"op": op, "id": id, "charges": charges, "used": used, "patience": millis(HOLD_PATIENCE)});
         self.link
             .run(&self.invoke(&BUDGETS, "budgets", &names, &call))
             .await
+    }
+
+    async fn read_account(&self, op: &str, account: &str) -> Result<u64, BoxError> {
+        let nothing = Charge {
+            account: account.to_owned(),
+            amount: 0,
+            cap: 0,
+            period: None,
+        };
+        self.budgets(op, "", &[nothing], &[]).await
     }
 
     async fn roster<T: redis::FromRedisValue>(
@@ -151,15 +166,21 @@ impl Store for RedisStore {
     }
 
     async fn reserve(&self, claim: &Claim) -> Result<Admission, BoxError> {
+        let (admission, _) = self.reserve_and_read(claim).await?;
+        Ok(admission)
+    }
+
+    async fn reserve_and_read(&self, claim: &Claim) -> Result<(Admission, Levels), BoxError> {
         let call = json!({"op": "reserve", "cost": claim.cost, "max_wait": claim.max_wait.as_millis() as u64});
-        let (answer, wait): (String, u64) = self.limits(claim, call).await?;
+        let (answer, wait, levels): (String, u64, Levels) = self.limits(claim, call).await?;
         let wait = Duration::from_millis(wait);
-        Ok(match &*answer {
+        let admission = match &*answer {
             "now" => Admission::Now,
             "reserved" => Admission::Reserved(wait),
             "paused" => Admission::Paused(wait),
             _ => Admission::Busy(wait),
-        })
+        };
+        Ok((admission, levels))
     }
 
     async fn renew(&self, claim: &Claim) -> Result<(), BoxError> {
@@ -204,18 +225,11 @@ impl Store for RedisStore {
     }
 
     async fn spent(&self, account: &str) -> Result<u64, BoxError> {
-        self.budgets(
-            "spent",
-            "",
-            &[Charge {
-                account: account.to_owned(),
-                amount: 0,
-                cap: 0,
-                period: None,
-            }],
-            &[],
-        )
-        .await
+        self.read_account("spent", account).await
+    }
+
+    async fn settled(&self, account: &str) -> Result<u64, BoxError> {
+        self.read_account("settled", account).await
     }
 }
 

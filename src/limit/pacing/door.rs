@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::verdicts::{Sent, Throttle};
+use crate::fleet::store::PROBE_INTERVAL;
 use crate::types::error::ModelError;
 use crate::types::time::later;
 
@@ -17,8 +18,6 @@ const GAP_FOR_WINDOWS: Duration = Duration::from_secs(4);
 /// After that it is this share of the time shut, up to the longest.
 const LONG_SHUT_DIVISOR: u32 = 14;
 const LONGEST_GAP: Duration = Duration::from_secs(60);
-/// Even a stated wait of hours lets one call through this often, in case it was lifted.
-const LONGEST_STATED_GAP: Duration = Duration::from_secs(300);
 
 /// The wait before the next probe of a provider that has been shut for this long.
 fn probe_gap(shut_for: Duration) -> Duration {
@@ -87,8 +86,8 @@ impl ShutDoor {
         }
         let gap = probe_gap(now.saturating_duration_since(self.since));
         let wait = match throttle.stated_wait {
-            Some(stated) if is_probe => stated.min(LONGEST_STATED_GAP).max(gap),
-            Some(stated) => stated.min(LONGEST_STATED_GAP),
+            Some(stated) if is_probe => stated.min(PROBE_INTERVAL).max(gap),
+            Some(stated) => stated.min(PROBE_INTERVAL),
             None => gap.max(self.least_gap),
         };
         self.next_probe = self.next_probe.max(now + wait);

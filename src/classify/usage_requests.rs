@@ -1,0 +1,75 @@
+//! Whether a target takes our request for a stream's usage.
+//!
+//! Some servers reject the field, and not all of them say so. So when a target that has never taken it
+//! calls a request invalid, the next one goes without. If that succeeds, the field was the cause.
+
+use std::time::Duration;
+
+use memchr::memmem;
+use tokio::time::Instant;
+
+use crate::dialect::usage_request::FIELD;
+use crate::types::error::ModelError;
+use crate::types::kind::Kind;
+
+/// How long a refusal is believed.
+const REFUSAL_LIFE: Duration = Duration::from_secs(5 * 60);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Support {
+    #[default]
+    Unknown,
+    Takes,
+    Doubted,
+    Refuses {
+        until: Instant,
+    },
+}
+
+/// What was done about usage in one request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum UsageRequest {
+    #[default]
+    NotNeeded,
+    Added,
+    Withheld,
+}
+
+impl Support {
+    pub(super) fn is_worth_asking(self, now: Instant) -> bool {
+        match self {
+            Self::Unknown | Self::Takes => true,
+            Self::Doubted => false,
+            Self::Refuses { until } => now >= until,
+        }
+    }
+
+    pub(super) fn accepted(&mut self, request: UsageRequest, now: Instant) {
+        if request == UsageRequest::Added {
+            *self = Self::Takes;
+        } else if *self == Self::Doubted {
+            *self = Self::Refuses {
+                until: now + REFUSAL_LIFE,
+            };
+        }
+    }
+
+    /// Says whether the request is worth sending again, without the field.
+    pub(super) fn rejected(&mut self, request: UsageRequest, error: &ModelError) -> bool {
+        let is_invalid = error.kind() == Kind::InvalidRequest;
+        if request != UsageRequest::Added {
+            if is_invalid && *self == Self::Doubted {
+                *self = Self::Unknown;
+            }
+            return false;
+        }
+        let names_field = error
+            .response()
+            .is_some_and(|response| memmem::find(response.body(), FIELD.as_bytes()).is_some());
+        let is_suspect = is_invalid && (names_field || *self != Self::Takes);
+        if is_suspect {
+            *self = Self::Doubted;
+        }
+        is_suspect
+    }
+}

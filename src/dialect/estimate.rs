@@ -1,0 +1,64 @@
+//! Guesses a request's tokens from its size.
+//!
+//! Media is billed by what it shows and not by its bytes, so it must be left out. Reading a whole body for that
+//! would be slow. So the start of each block is sampled, and where base64 begins, the bytes before it tell
+//! whether it is media or text that only looks like it, such as DNA.
+
+pub(crate) const BYTES_PER_TOKEN: usize = 4;
+/// About what providers charge for one image.
+const TOKENS_PER_MEDIA: usize = 1_000;
+
+const BLOCK: usize = 1_024;
+const SAMPLE: usize = 160;
+
+/// The keys under which APIs put encoded bytes.
+#[rustfmt::skip]
+const MEDIA_KEYS: &[&str] = &[
+    "data",                 // Anthropic, Gemini, OpenAI's audio
+    "bytes",                // Bedrock
+    "file_data",            // OpenAI
+    "image", "images",      // Ollama, Cohere
+    "signature", "encrypted_content", "thoughtSignature", "thought_signature", "redactedContent",
+];
+
+pub(super) fn input_tokens(body: &[u8]) -> u32 {
+    let mut text_bytes = 0;
+    let mut media = 0;
+    let mut was_encoded = false;
+    let mut is_media = false;
+    for (index, block) in body.chunks(BLOCK).enumerate() {
+        let is_encoded = looks_like_base64(block);
+        if is_encoded && !was_encoded {
+            let start = index * BLOCK;
+            let before = &body[start.saturating_sub(BLOCK + SAMPLE)..start];
+            is_media = opens_media(before).unwrap_or(is_media);
+            media += usize::from(is_media);
+        }
+        if !(is_encoded && is_media) {
+            text_bytes += block.len();
+        }
+        was_encoded = is_encoded;
+    }
+    let tokens = text_bytes.div_ceil(BYTES_PER_TOKEN) + media * TOKENS_PER_MEDIA;
+    u32::try_from(tokens).unwrap_or(u32::MAX)
+}
+
+fn looks_like_base64(block: &[u8]) -> bool {
+    let is_in_alphabet = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_\\".contains(byte);
+    block.len() == BLOCK && block[..SAMPLE].iter().all(is_in_alphabet)
+}
+
+/// Whether the string that is open at the end of `before` holds media. `None` for a list's next item, which
+/// is like the one before it.
+fn opens_media(before: &[u8]) -> Option<bool> {
+    let mut pieces = before.rsplit(|&byte| byte == b'"');
+    let so_far = pieces.next()?;
+    let (Some(punctuation), Some(key)) = (pieces.next(), pieces.next()) else {
+        return Some(false);
+    };
+    if so_far.starts_with(b"data:") {
+        return Some(true);
+    }
+    let is_media_key = MEDIA_KEYS.iter().any(|known| known.as_bytes() == key);
+    (punctuation.trim_ascii() != b",").then_some(is_media_key)
+}
