@@ -1,7 +1,7 @@
 //! A local gateway: `gateway --config FILE --listen 127.0.0.1:PORT`.
 //!
-//! It relays each `POST` of JSON under `/v1`, such as `/v1/chat/completions`, `/v1/messages`, `/v1/responses` and
-//! `/v1/embeddings`. The request's `model` names a route.
+//! It relays each `POST` of JSON under `/v1` (OpenAI and Anthropic), `/v1beta` (Gemini) and `/model` (Bedrock).
+//! The model that a request names is a route.
 //! It spends your API keys, so it listens on loopback only and refuses requests from web pages.
 
 use std::net::SocketAddr;
@@ -23,6 +23,8 @@ const USAGE: &str = "usage: gateway --config FILE --listen 127.0.0.1:PORT";
 pub(crate) fn app(client: ModelClient) -> axum::Router {
     axum::Router::new()
         .route("/v1/{*endpoint}", post(relay))
+        .route("/v1beta/models/{*endpoint}", post(relay))
+        .route("/model/{*endpoint}", post(relay))
         .layer(DefaultBodyLimit::max(64 << 20))
         .with_state(client)
 }
@@ -40,16 +42,19 @@ async fn relay(
         return refusal;
     }
     let call = async {
-        // Only the path is kept, so a caller can name a route and never a host.
-        let mut request = http::Request::post(uri.path())
-            .body(body)
-            .map_err(ModelError::application)?;
+        // The host is left out, so a caller can name a route and nothing else.
+        let mut request =
+            http::Request::post(uri.path_and_query().map_or("/", |path| path.as_str()))
+                .body(body)
+                .map_err(ModelError::application)?;
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         *request.headers_mut() = headers;
         client.oneshot(ModelRequest::from_http(request)?).await
     };
-    call.await
-        .map_or_else(|error| error.to_http(), ModelResponse::into_http)
+    call.await.map_or_else(
+        |error| error.to_http_for(uri.path()),
+        ModelResponse::into_http,
+    )
 }
 
 async fn run() -> Result<(), BoxError> {

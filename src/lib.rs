@@ -42,7 +42,8 @@
 //! |---|---|
 //! | `reqwest` | A ready-made transport, with rustls |
 //! | `config` | `Config`: the stack from a TOML file |
-//! | `translate` | Routes that mix OpenAI's and Anthropic's formats |
+//! | `translate` | Routes that mix OpenAI's, Anthropic's, Google's and Amazon's formats |
+//! | `aws` | Requests to Bedrock that are signed with SigV4 |
 //! | `async-openai`, `reqwest-middleware` | The [`adapter`]s for those clients |
 //! | `redis` | A [`fleet`] on Redis or Valkey |
 //! | `metrics` | An observer for the `metrics` crate |
@@ -51,6 +52,7 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod adapter;
+pub mod authorize;
 pub mod breaker;
 pub mod budget;
 pub mod call;
@@ -111,10 +113,12 @@ pub use self::types::usage::{Estimate, Usage};
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/agents.md")]
 #[doc = include_str!("../docs/classification.md")]
+#[doc = include_str!("../docs/credentials.md")]
 #[doc = include_str!("../docs/fleet.md")]
 #[doc = include_str!("../docs/rate-limits.md")]
 #[doc = include_str!("../docs/routes.md")]
 #[doc = include_str!("../docs/streams.md")]
 #[doc = include_str!("../docs/telemetry.md")]
+#[doc = include_str!("../docs/translation.md")]
 #[doc = include_str!("../docs/writing-a-layer.md")]
 mod manual {}

@@ -2,6 +2,7 @@
 
 use tower::{BoxError, Layer, Service};
 
+use crate::authorize::layer::AuthorizeLayer;
 use crate::breaker::layer::{CircuitBreakerLayer, Circuits};
 use crate::budget::accounts::Accounts;
 use crate::budget::layer::BudgetLayer;
@@ -24,7 +25,7 @@ use crate::types::error::ModelError;
 
 /// All the layers in the right order, for HTTP: Observe, [yours for each call](Self::per_call), Hedge,
 /// Fallback, Compact, Retry, Translate, CircuitBreaker, RateLimit, Budget,
-/// [yours for each attempt](Self::per_attempt) and Classify.
+/// [yours for each attempt](Self::per_attempt), Authorize and Classify.
 ///
 /// Hedge, Compact and Budget are there only if you give them, and Translate with its feature. The default
 /// has no routes, so each request goes to the URL that it names.
@@ -238,7 +239,7 @@ where
 
     fn layer(&self, transport: S) -> ModelClient {
         // An optional layer is boxed in only where it is present, so that other stacks pay nothing for it.
-        let classified = self.classify.layer(transport);
+        let classified = AuthorizeLayer.layer(self.classify.layer(transport));
         let mut client = if self.budget.is_none() && self.per_attempt.is_empty() {
             self.retrying(classified)
         } else {

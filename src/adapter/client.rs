@@ -4,9 +4,9 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::header::CONTENT_LENGTH;
 
-use super::server::error_event;
+use super::server::format_of_stream;
 use crate::call::response::ModelResponse;
-use crate::dialect::framing::Framing;
+use crate::dialect::error_body::error_event;
 use crate::types::body::Body;
 use crate::types::error::ModelError;
 
@@ -32,15 +32,15 @@ pub(super) fn to_client_response(
 
 /// Where the provider failed a stream with an event, the SDK gets one too, with no key in it.
 fn with_providers_error_event(response: http::Response<Body>) -> http::Response<Body> {
-    if Framing::of(response.headers()) != Some(Framing::Sse) {
+    let Some(format) = format_of_stream(&response) else {
         return response;
-    }
-    let announce = |chunk: Result<Bytes, ModelError>| {
+    };
+    let announce = move |chunk: Result<Bytes, ModelError>| {
         let event = chunk
             .as_ref()
             .err()
             .filter(|error| error.response().is_some())
-            .map(error_event);
+            .map(|error| error_event(error, format));
         stream::iter(event.map(Ok).into_iter().chain([chunk]))
     };
     response.map(|body| Body::from_stream(body.flat_map(announce)))

@@ -12,6 +12,7 @@ use super::client::to_client_response;
 use super::transport::Transport;
 use crate::call::request::ModelRequest;
 use crate::call::response::ModelResponse;
+use crate::dialect::format::Format;
 use crate::types::body::Body;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
@@ -99,6 +100,7 @@ where
     fn call(&mut self, request: http::Request<B>) -> Self::Future {
         let stack = self.stack.clone();
         let (head, body) = request.into_parts();
+        let format = Format::of_path(head.uri.path()).unwrap_or(Format::Chat);
         let body: BoxFuture<'static, _> = Box::pin(Limited::new(body, MAX_REQUEST_BYTES).collect());
         Box::pin(async move {
             let result = async {
@@ -109,7 +111,8 @@ where
                 )?;
                 stack.oneshot(request).await.map_err(ModelError::recover)
             };
-            Ok(to_client_response(result.await).unwrap_or_else(failure_response))
+            Ok(to_client_response(result.await)
+                .unwrap_or_else(|error| failure_response(error, format)))
         })
     }
 }
@@ -127,8 +130,8 @@ fn unreadable(cause: BoxError) -> ModelError {
     }
 }
 
-fn failure_response(error: ModelError) -> http::Response<Body> {
-    let mut response = error.to_http();
+fn failure_response(error: ModelError, format: Format) -> http::Response<Body> {
+    let mut response = error.to_http_in(format);
     response.extensions_mut().insert(error);
     response
 }

@@ -2,11 +2,12 @@
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderValue};
 
 use crate::call::response::ModelResponse;
-use crate::dialect::error_body::error_body;
+use crate::dialect::error_body::{error_body, error_event, label_error};
+use crate::dialect::format::Format;
 use crate::dialect::framing::Framing;
 use crate::types::body::Body;
 use crate::types::error::ModelError;
@@ -21,6 +22,8 @@ fn passed_on(headers: &HeaderMap) -> HeaderMap {
         "cache-control",
         "x-request-id",
         "request-id",
+        "x-amzn-errortype",
+        "x-amzn-requestid",
     ];
     headers
         .iter()
@@ -45,6 +48,16 @@ impl ModelError {
     /// assert_eq!(response.headers()["retry-after"], "2");
     /// ```
     pub fn to_http(&self) -> http::Response<Body> {
+        self.to_http_in(Format::Chat)
+    }
+
+    /// The same as [`to_http`](Self::to_http), for the client of the API that a request's path names. Gemini's
+    /// and Bedrock's clients read errors of their own shapes.
+    pub fn to_http_for(&self, path: &str) -> http::Response<Body> {
+        self.to_http_in(Format::of_path(path).unwrap_or(Format::Chat))
+    }
+
+    pub(super) fn to_http_in(&self, format: Format) -> http::Response<Body> {
         let is_fit_to_relay = |kept: &&http::Response<Bytes>| {
             kept.status().as_u16() >= 400 || self.stage() == Stage::Filtered
         };
@@ -53,8 +66,9 @@ impl ModelError {
         let (mut headers, body) = match kept.filter(|kept| !kept.body().is_empty()) {
             Some(kept) => (passed_on(kept.headers()), kept.body().clone()),
             None => {
-                let json = (CONTENT_TYPE, HeaderValue::from_static("application/json"));
-                (HeaderMap::from_iter([json]), error_body(self, status))
+                let mut headers = HeaderMap::new();
+                label_error(&mut headers, self, status, format);
+                (headers, error_body(self, status, format))
             }
         };
         if let Some(wait) = self.retry_after() {
@@ -84,27 +98,35 @@ impl ModelError {
 impl ModelResponse {
     /// This answer as a server's response, without the provider's account and connection headers.
     ///
-    /// If an SSE stream fails later, the client gets one `error` event after the last whole event.
+    /// If a stream fails later, the client gets one error event of its format after the last whole event.
     pub fn into_http(self) -> http::Response<Body> {
         let mut response = self.into_inner();
         *response.headers_mut() = passed_on(response.headers());
-        match Framing::of(response.headers()) {
-            Some(Framing::Sse) if !response.headers().contains_key("content-encoding") => {
-                response.map(with_error_event)
-            }
-            _ => response,
+        match format_of_stream(&response) {
+            Some(format) => response.map(|body| with_error_event(body, format)),
+            None => response,
         }
     }
 }
 
-/// The body gives only whole events, so one more can follow wherever it fails.
-fn with_error_event(body: Body) -> Body {
-    Body::from_stream(body.map(|chunk| Ok(chunk.unwrap_or_else(|error| error_event(&error)))))
+/// The format of a stream that can take one more event.
+pub(super) fn format_of_stream(response: &http::Response<Body>) -> Option<Format> {
+    if response.headers().contains_key("content-encoding") {
+        return None;
+    }
+    match Framing::of(response.headers())? {
+        Framing::Aws => Some(Format::Converse),
+        Framing::Sse if response.extensions().get() == Some(&Format::Gemini) => {
+            Some(Format::Gemini)
+        }
+        Framing::Sse => Some(Format::Chat),
+        Framing::Lines => None,
+    }
 }
 
-pub(super) fn error_event(error: &ModelError) -> Bytes {
-    let data = error_body(error, error.kind().defaults().status);
-    [&b"event: error\ndata: "[..], &data, b"\n\n"]
-        .concat()
-        .into()
+/// The body gives only whole events, so one more can follow wherever it fails.
+fn with_error_event(body: Body, format: Format) -> Body {
+    Body::from_stream(
+        body.map(move |chunk| Ok(chunk.unwrap_or_else(|error| error_event(&error, format)))),
+    )
 }

@@ -38,11 +38,7 @@ impl Tariff {
 }
 
 fn billionths(usage: Usage, price: Price) -> u64 {
-    let plain_input = usage
-        .input
-        .saturating_sub(usage.cached_input)
-        .saturating_sub(usage.cache_write)
-        .saturating_sub(usage.advisor_input);
+    let plain_input = usage.uncached_input().saturating_sub(usage.advisor_input);
     let brief_writes = usage.cache_write.saturating_sub(usage.hour_cache_write);
     let own_output = usage.output.saturating_sub(usage.advisor_output);
     let parts = [

@@ -41,6 +41,11 @@ impl ResponseInfo {
         &self.attempts
     }
 
+    #[cfg(feature = "translate")]
+    pub(crate) fn completion(&self) -> Completion {
+        self.completion.clone()
+    }
+
     pub(crate) fn set_attempts(&mut self, attempts: Vec<Attempt>) {
         self.attempts = attempts;
     }

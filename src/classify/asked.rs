@@ -4,7 +4,7 @@ use http::header::{ACCEPT_ENCODING, AUTHORIZATION};
 
 use super::usage_requests::UsageRequest;
 use crate::dialect::endpoint::Endpoint;
-use crate::dialect::request::{Scan, asks_for_stream, streams_by_path};
+use crate::dialect::request::{Scan, asks_for_array, asks_for_stream};
 use crate::dialect::text::header;
 use crate::types::payload::HttpRequest;
 
@@ -21,13 +21,7 @@ pub(super) struct Asked {
 
 impl Asked {
     pub(super) fn of(http: &mut HttpRequest) -> Self {
-        // Without `alt=sse` Gemini streams one JSON array, which we do not read.
-        let is_array = streams_by_path(http)
-            && !http
-                .uri()
-                .query()
-                .is_some_and(|query| query.contains("alt=sse"));
-        let is_readable = http.method() == http::Method::POST && !is_array;
+        let is_readable = http.method() == http::Method::POST && !asks_for_array(http);
         let endpoint = if is_readable {
             Endpoint::of(http.uri().path())
         } else {

@@ -7,7 +7,7 @@ use http::response::Parts;
 use http::{HeaderMap, StatusCode};
 
 use super::exchange::Exchange;
-use super::failure::Failure;
+use super::failure::{Failure, own_error};
 use super::progress::Progress;
 use super::reply::Reply;
 use super::usage_requests::UsageRequest;
@@ -16,6 +16,7 @@ use crate::dialect::answer::summary::{Fault, Shape, Summary, Unreadable, is_keep
 use crate::dialect::endpoint::Endpoint;
 use crate::dialect::framing::{Decoder, Frame, Framing, WholeEvents};
 use crate::types::error::ModelError;
+use crate::types::kind::Kind;
 
 pub(super) struct Events {
     framing: Framing,
@@ -97,7 +98,7 @@ impl Events {
                 continue;
             }
             let end = end_of_events - unread.len();
-            let start = self.framing.last_boundary(bytes[..end].trim_ascii_end());
+            let start = self.framing.start_of_last(&bytes[..end]);
             if let Err(failing) = verdict {
                 bytes.truncate(if failing.is_passed_on { end } else { start });
                 return Err(failing.error);
@@ -139,9 +140,20 @@ impl Events {
         progress: &mut Progress,
         exchange: &Exchange,
     ) -> Result<Fate, Failing> {
-        let Frame::Event { name, data } = frame else {
-            progress.add_unread();
-            return Ok(Fate::PassedOn);
+        let (name, data) = match frame {
+            Frame::Event { name, data } => (name, data),
+            Frame::Oversized => {
+                progress.add_unread();
+                return Ok(Fate::PassedOn);
+            }
+            Frame::Damaged => {
+                return Err(own_error(
+                    Kind::Network,
+                    "stream.damaged",
+                    "a frame of the stream is damaged",
+                )
+                .into());
+            }
         };
         let fate = match data.trim_ascii() {
             // An application's reader hears every event.
@@ -273,7 +285,8 @@ impl Inspect<Bytes> for Events {
         if !progress.is_over {
             progress.check_end(exchange)?;
         }
-        Ok(Some(rest).filter(|rest| !rest.is_empty()))
+        // Half a binary frame is of no use to anyone.
+        Ok(Some(rest).filter(|rest| !rest.is_empty() && self.framing != Framing::Aws))
     }
 
     fn size(&self, chunk: &Bytes) -> usize {

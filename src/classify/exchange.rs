@@ -15,6 +15,7 @@ use super::finish_history::FinishHistory;
 use super::settings::Settings;
 use super::usage_requests::{Support, UsageRequest};
 use crate::call::ending::{Ending, NeedsUsage};
+use crate::call::hook::contain;
 use crate::call::request::ModelRequest;
 use crate::call::response::{Classified, ModelResponse};
 use crate::call::sending::Sending;
@@ -27,8 +28,11 @@ use crate::dialect::reader::FormatReader;
 use crate::dialect::redact::Secrets;
 use crate::dialect::stored::Makers;
 use crate::dialect::usage_request;
+use crate::provider::credentials::Token;
+use crate::provider::tokens::{Tokens, unavailable};
 use crate::types::error::ModelError;
-use crate::types::facts::Resume;
+use crate::types::facts::{Resume, Stage};
+use crate::types::kind::Kind;
 use crate::types::payload::HttpRequest;
 use crate::types::target::Target;
 use crate::types::time::later;
@@ -77,6 +81,9 @@ impl Exchange {
             }
             if needs_usage && exchange.asked.stream && exchange.asked.endpoint == Endpoint::Chat {
                 exchange.asked.usage = exchange.ask_for_usage(http);
+            }
+            if let Err(error) = sign(http) {
+                return Err(exchange.fail(error));
             }
             let secrets = Secrets::of(http);
             let makers = http.extensions_mut().remove();
@@ -261,6 +268,20 @@ impl Exchange {
         response.info().set_attempts(self.call().attempts());
         response
     }
+}
+
+/// A signature covers the body and the time, so it comes last.
+fn sign(http: &mut HttpRequest) -> Result<(), ModelError> {
+    if http.extensions().get::<Tokens>().is_some() {
+        let message = "the provider has `Credentials`, so add `AuthorizeLayer` directly above `ClassifyLayer`";
+        return Err(ModelError::refusal(Kind::Local, "misplaced_layer", message));
+    }
+    let Some(token) = http.extensions_mut().remove::<Token>() else {
+        return Ok(());
+    };
+    let signed =
+        contain("token", || token.sign(http)).map_err(|panic| panic.with_stage(Stage::Refused))?;
+    signed.map_err(|error| unavailable(&Secrets::of(http).message(&error.to_string())))
 }
 
 /// Refuses a request that is not in its provider's format, and finds the application's reader for it.

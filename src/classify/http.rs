@@ -25,6 +25,7 @@ use super::whole;
 use crate::call::response::ModelResponse;
 use crate::dialect::answer::summary::Summary;
 use crate::dialect::endpoint::Endpoint;
+use crate::dialect::format::Format;
 use crate::dialect::framing::Framing;
 use crate::dialect::text::header;
 use crate::dialect::{judge, rate_headers};
@@ -116,14 +117,11 @@ async fn read_answer(mut head: Parts, mut chunks: Chunks, exchange: Exchange) ->
         }
         [b'{', ..] if is_ollama_stream || labelled == Some(Framing::Lines) => Some(Framing::Lines),
         [b'{' | b'[' | b'<', ..] => None,
+        [0, ..] if exchange.asked.endpoint == Endpoint::Converse => Some(Framing::Aws),
         _ => labelled,
     };
     if framing != labelled {
-        let media_type = match framing {
-            Some(Framing::Sse) => "text/event-stream",
-            Some(Framing::Lines) => "application/x-ndjson",
-            None => "application/json",
-        };
+        let media_type = framing.map_or("application/json", Framing::media_type);
         head.headers
             .insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
     }
@@ -187,6 +185,10 @@ async fn read_events(
 ) -> Answer {
     if exchange.asked.usage == UsageRequest::Added {
         head.headers.remove(CONTENT_LENGTH);
+    }
+    if let Some(format) = Format::of_endpoint(exchange.asked.endpoint) {
+        // Whoever reports a later failure as an event must know its format.
+        head.extensions.insert(format);
     }
     let events = Events::new(framing, &head);
     commit(head, chunks, events, exchange).await

@@ -116,7 +116,10 @@ impl Progress {
             exchange.finish_history().lock().record(true);
             return true;
         }
-        if !self.is_over || self.has_finish_reason() {
+        if !self.is_over
+            || self.has_finish_reason()
+            || exchange.asked.endpoint == Endpoint::Converse
+        {
             return false;
         }
         let history = exchange.finish_history();

@@ -43,6 +43,7 @@ pub(super) struct Provider {
     pub api: Option<Word<Api>>,
     pub base_url: Option<Name>,
     pub api_key_env: Option<Name>,
+    pub aws_region: Option<Name>,
     pub headers: BTreeMap<Name, String>,
     pub forward_headers: Vec<Name>,
     pub max_output_tokens: Option<Count>,

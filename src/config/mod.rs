@@ -3,6 +3,7 @@
 mod file;
 mod limits;
 mod policies;
+mod providers;
 mod source;
 mod targets;
 mod word;

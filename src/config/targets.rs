@@ -1,4 +1,4 @@
-//! The sections that name targets: providers, routes, pools, limits, budgets and prices.
+//! The sections that name targets: routes, pools, limits, budgets and prices.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -28,81 +28,14 @@ pub(super) struct Targets<'a> {
     routed: IndexSet<Target>,
 }
 
-fn provider(
-    name: &Name,
-    entry: &file::Provider,
-    source: Source<'_>,
-) -> Result<Provider, ConfigError> {
-    let at = |value: &Name, key: &str| {
-        let span = value.span();
-        let key = format!("providers.{name}{key}");
-        move |cause: ConfigError| source.error(span, key, cause)
-    };
-    if name.get_ref().is_empty() || name.get_ref().contains('/') {
-        return Err(at(name, "")(ConfigError::new(
-            "a provider's name cannot be empty or hold a slash",
-        )));
-    }
-    let url = entry
-        .base_url
-        .as_ref()
-        .map(|url| Provider::new("", url.get_ref()).map_err(at(url, ".base_url")))
-        .transpose()?;
-    let base_url = entry.base_url.as_ref().map(|url| &**url.get_ref());
-    let mut provider = match (&entry.preset, url) {
-        (Some(preset), _) => {
-            Provider::preset(preset.get_ref(), base_url).map_err(at(preset, ".preset"))?
-        }
-        (None, Some(plain)) => {
-            match (
-                Provider::preset(name.get_ref(), None),
-                Provider::preset(name.get_ref(), base_url),
-            ) {
-                // The URL may be another host's, so a preset that has its own lends only its format and not its key.
-                (Ok(preset), _) => plain.api(preset.api),
-                (Err(_), Ok(needs_url)) if entry.api.is_none() => needs_url,
-                _ => plain,
-            }
-        }
-        (None, None) => Provider::preset(name.get_ref(), None).map_err(|cause| {
-            at(name, "")(ConfigError::new(format!(
-                "it has no `base_url` or `preset`, and {cause}"
-            )))
-        })?,
-    };
-    if let Some(Word(api)) = entry.api {
-        provider = provider.api(api);
-    }
-    provider = match &entry.api_key_env {
-        Some(variable) => provider
-            .api_key_env(variable.get_ref())
-            .map_err(at(variable, ".api_key_env"))?,
-        None => provider.usual_api_key().map_err(at(name, ""))?,
-    };
-    for (header, value) in &entry.headers {
-        provider = provider
-            .header(header.get_ref(), value)
-            .map_err(at(header, ".headers"))?;
-    }
-    for header in &entry.forward_headers {
-        provider = provider
-            .forward_header(header.get_ref())
-            .map_err(at(header, ".forward_headers"))?;
-    }
-    let provider = provider.named(name.get_ref());
-    Ok(entry
-        .max_output_tokens
-        .map(|cap| cap.0)
-        .into_iter()
-        .fold(provider, Provider::output_cap))
-}
-
 impl<'a> Targets<'a> {
     pub(super) fn read(file: &'a File, source: Source<'a>) -> Result<Self, ConfigError> {
-        let providers = file
-            .providers
-            .iter()
-            .map(|(name, entry)| Ok((&**name.get_ref(), provider(name, entry, source)?)));
+        let providers = file.providers.iter().map(|(name, entry)| {
+            Ok((
+                &**name.get_ref(),
+                super::providers::read(name, entry, source)?,
+            ))
+        });
         let providers = providers.collect::<Result<_, ConfigError>>()?;
         let targets = Self {
             file,

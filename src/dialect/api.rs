@@ -1,41 +1,87 @@
-//! The two chat formats, and what they have in common.
+//! What a provider speaks.
 
 use super::endpoint::Endpoint;
+use super::format::Format;
 
-/// The wire format that a provider speaks.
+/// The wire format that a provider speaks. A request in another format is [translated](crate::StackLayer) for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Api {
-    /// OpenAI's, with the key as a bearer token.
+    /// OpenAI's Chat Completions and Responses, each passed on as it is. Other formats become Chat
+    /// Completions. The key is a bearer token.
     #[default]
+    #[serde(rename = "openai")]
     OpenAi,
+    /// Chat Completions alone, as most servers that call themselves compatible have it.
+    #[serde(rename = "openai-chat")]
+    OpenAiChat,
+    /// Responses alone.
+    #[serde(rename = "openai-responses")]
+    OpenAiResponses,
     /// Anthropic's Messages, with the key in `x-api-key`.
     Anthropic,
+    /// Gemini's `generateContent`, with the key in `x-goog-api-key`. The base URL is what comes before `/models`.
+    Gemini,
+    /// Bedrock's Converse, with the key as a bearer token. The base URL is the host.
+    Bedrock,
 }
 
 impl Api {
-    pub(crate) const fn chat_path(self) -> &'static str {
+    /// The format that it is sent for a request in this one.
+    pub(crate) fn format_for(self, callers: Format) -> Format {
         match self {
-            Self::OpenAi => "/chat/completions",
-            Self::Anthropic => "/messages",
+            Self::OpenAi if callers == Format::Responses => Format::Responses,
+            _ => self.main_format(),
         }
     }
 
-    /// Whether a path below a base URL is one that only other formats have, and that is not translated.
+    pub(crate) const fn main_format(self) -> Format {
+        match self {
+            Self::OpenAi | Self::OpenAiChat => Format::Chat,
+            Self::OpenAiResponses => Format::Responses,
+            Self::Anthropic => Format::Messages,
+            Self::Gemini => Format::Gemini,
+            Self::Bedrock => Format::Converse,
+        }
+    }
+
+    /// The header that takes its key. `None` for a bearer token.
+    pub(crate) const fn key_header(self) -> Option<&'static str> {
+        match self {
+            Self::Anthropic => Some("x-api-key"),
+            Self::Gemini => Some("x-goog-api-key"),
+            _ => None,
+        }
+    }
+
+    /// Whether a path below a base URL is one that only other vendors have, and that is not translated.
     pub(crate) fn lacks(self, suffix: &str) -> bool {
+        let endpoint = Endpoint::of(suffix);
+        if Format::of_endpoint(endpoint).is_some() {
+            return false;
+        }
+        let is_googles = suffix.starts_with("/models/") && suffix.contains(':');
+        let is_amazons = suffix.starts_with("/model/");
         match self {
             Self::OpenAi => suffix.starts_with("/messages/"),
-            Self::Anthropic => {
-                Self::of_chat(suffix).is_none() && Endpoint::of(suffix) != Endpoint::Other
+            Self::OpenAiResponses => suffix.starts_with("/messages/") || is_googles || is_amazons,
+            Self::OpenAiChat => {
+                Self::OpenAiResponses.lacks(suffix) || suffix.starts_with("/responses/")
             }
+            Self::Anthropic => {
+                endpoint != Endpoint::Other
+                    || suffix.starts_with("/responses/")
+                    || is_googles
+                    || is_amazons
+            }
+            Self::Gemini => {
+                !is_googles
+                    && !["/files", "/cachedContents"]
+                        .iter()
+                        .any(|it| suffix.starts_with(it))
+            }
+            Self::Bedrock => !is_amazons,
         }
-    }
-
-    /// The format of a chat request to this path below a base URL.
-    pub(crate) fn of_chat(suffix: &str) -> Option<Self> {
-        [Self::OpenAi, Self::Anthropic]
-            .into_iter()
-            .find(|api| api.chat_path() == suffix)
     }
 }

@@ -71,10 +71,12 @@ impl Extras {
             return;
         };
         match (*parent, *key, value) {
-            (b"cache_control" | b"cachePoint", b"ttl", b"1h") => {
-                self.cache_writes = CacheWrites::Hour
-            }
-            (b"cache_control" | b"cachePoint", ..) => {
+            (
+                b"cache_control" | b"cachePoint" | b"prompt_cache_options",
+                b"ttl",
+                b"1h" | b"12h",
+            ) => self.cache_writes = CacheWrites::Hour,
+            (b"cache_control" | b"cachePoint" | b"prompt_cache_options", ..) => {
                 self.cache_writes = self.cache_writes.max(CacheWrites::Brief);
             }
             (_, b"type", b"image" | b"image_url" | b"input_image") | (b"image", b"format", _) => {

@@ -17,11 +17,11 @@ use crate::types::error::ModelError;
 use crate::types::kind::Kind;
 use crate::types::target::Target;
 
-/// One event of a stream of SSE or of JSON lines.
+/// One event of a stream of SSE, of JSON lines, or of Bedrock's binary frames.
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StreamEvent {
-    /// Empty unless an SSE event has a name.
+    /// Empty if it has no name.
     pub name: Cow<'static, str>,
     /// As a rule JSON, or `[DONE]`.
     pub data: Vec<u8>,
@@ -78,37 +78,44 @@ pub struct EventWriter {
 }
 
 impl EventWriter {
+    pub(crate) fn new(framing: Framing) -> Self {
+        Self {
+            framing,
+            bytes: Vec::new(),
+        }
+    }
+
     /// Writes one event. Line breaks in it cannot pass for the start of another.
     pub fn write(&mut self, event: &StreamEvent) {
-        let lines = event.data.split(|byte| matches!(byte, b'\n' | b'\r'));
-        match self.framing {
-            Framing::Sse => {
-                if !event.name.is_empty() {
-                    self.write_line("event: ", event.name.replace(['\n', '\r'], " ").as_bytes());
-                }
-                lines.for_each(|line| self.write_line("data: ", line));
-            }
-            // In JSON a line break is only white space.
-            Framing::Lines => lines.for_each(|line| self.bytes.extend_from_slice(line)),
-        }
-        self.bytes.push(b'\n');
+        self.framing
+            .write(&event.name, &event.data, &mut self.bytes);
     }
 
-    fn write_line(&mut self, field: &str, value: &[u8]) {
-        self.bytes.extend_from_slice(field.as_bytes());
-        self.bytes.extend_from_slice(value);
-        self.bytes.push(b'\n');
+    /// Takes what has been written.
+    pub(crate) fn take(&mut self) -> Bytes {
+        std::mem::take(&mut self.bytes).into()
     }
 
-    /// For an editor that frames its events itself.
+    /// Writes a whole answer in the place of events.
     #[cfg(feature = "translate")]
-    pub(crate) fn bytes_mut(&mut self) -> &mut Vec<u8> {
-        &mut self.bytes
+    pub(crate) fn write_unframed(&mut self, body: &[u8]) {
+        self.bytes.extend_from_slice(body);
+    }
+
+    /// Writes what only shows that the stream is alive.
+    #[cfg(feature = "translate")]
+    pub(crate) fn write_comment(&mut self) {
+        self.bytes.extend_from_slice(b": ping\n\n");
+    }
+
+    #[cfg(feature = "translate")]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
     }
 }
 
 impl ModelResponse {
-    /// Whether the body is a stream of events: SSE or JSON lines.
+    /// Whether the body is a stream of events: SSE, JSON lines or Bedrock's frames.
     pub fn is_stream(&self) -> bool {
         Framing::of(self.headers()).is_some()
     }
@@ -123,21 +130,28 @@ impl ModelResponse {
     /// Passes each event of a stream through `editor`. A body that is no [stream](Self::is_stream) stays
     /// as it is. SSE's comments and ids are not passed on.
     #[must_use]
-    pub fn edit_events(mut self, editor: impl EventEditor) -> Self {
-        let Some(framing) = Framing::of(self.headers()) else {
-            return self;
-        };
+    pub fn edit_events(self, editor: impl EventEditor) -> Self {
+        match Framing::of(self.headers()) {
+            Some(framing) => self.reframe_events(framing, framing, editor),
+            None => self,
+        }
+    }
+
+    /// The same, for a stream that is read in one framing and written in another.
+    pub(crate) fn reframe_events(
+        mut self,
+        from: Framing,
+        to: Framing,
+        editor: impl EventEditor,
+    ) -> Self {
         let call = self.info().call();
         let target = self.target().clone();
         self.map_body(|body| {
             Body::from_stream(Edited {
                 source: Some(body),
-                decoder: Decoder::new(framing),
+                decoder: Decoder::new(from),
                 editor: Box::new(editor),
-                out: EventWriter {
-                    framing,
-                    bytes: Vec::new(),
-                },
+                out: EventWriter::new(to),
                 failure: None,
                 call,
                 target,
@@ -172,9 +186,9 @@ impl Edited {
             Frame::Event { name, data } => {
                 self.editor.event(StreamEvent { name, data }, &mut self.out)
             }
-            Frame::Oversized => Err(ModelError::new(
+            Frame::Oversized | Frame::Damaged => Err(ModelError::new(
                 Kind::ServerError,
-                "the answer has an event that is too large to read",
+                "the answer has an event that is too large or damaged",
             )),
         }
     }
@@ -216,7 +230,7 @@ impl Stream for Edited {
                 }
             }
         }
-        Poll::Ready(Some(Ok(std::mem::take(&mut this.out.bytes).into())))
+        Poll::Ready(Some(Ok(this.out.take())))
     }
 }
 

@@ -20,7 +20,7 @@ pub(crate) enum Endpoint {
 }
 
 /// How the paths end. A longer ending stands before one that it contains.
-const ENDINGS: [(&str, Endpoint); 15] = [
+const ENDINGS: [(&str, Endpoint); 16] = [
     ("/chat/completions", Endpoint::Chat),
     ("/completions", Endpoint::Completions),
     ("/responses", Endpoint::Responses),
@@ -28,6 +28,7 @@ const ENDINGS: [(&str, Endpoint); 15] = [
     (":generateContent", Endpoint::Gemini),
     (":streamGenerateContent", Endpoint::Gemini),
     ("/converse", Endpoint::Converse),
+    ("/converse-stream", Endpoint::Converse),
     ("/api/chat", Endpoint::Ollama),
     ("/api/generate", Endpoint::Ollama),
     ("/embeddings", Endpoint::Embeddings),

@@ -65,6 +65,15 @@ impl<'a> Json<'a> {
             .unwrap_or_default()
     }
 
+    /// A string's text. `None` for anything else, and for half a surrogate pair.
+    #[cfg(feature = "translate")]
+    pub(crate) fn text(self) -> Option<Cow<'a, str>> {
+        if self.0.starts_with('"') && !self.0.contains('\\') {
+            return Some(self.word().into());
+        }
+        serde_json::from_str::<String>(self.0).ok().map(Cow::Owned)
+    }
+
     /// A whole number of zero or more, even if it is quoted or written as a fraction.
     pub(crate) fn count(self) -> Option<u32> {
         self.number().map(|number| number as u32)
@@ -134,12 +143,27 @@ impl<'a> Fields<'a> {
             .unwrap_or_default()
     }
 
+    /// A field under its name in camel case or in snake case, both of which Gemini takes.
+    #[cfg(feature = "translate")]
+    pub(crate) fn either_case(&self, camel_case: &str) -> Json<'a> {
+        let mut fields = self.present();
+        let found = fields.find(|(key, _)| is_key(key.as_bytes(), camel_case));
+        found.map(|(_, value)| value).unwrap_or_default()
+    }
+
+    /// All fields, in order.
+    pub(crate) fn all(&self) -> impl Iterator<Item = (&'a str, Json<'a>)> {
+        self.0.iter().copied()
+    }
+
+    /// The fields whose values are not null.
+    pub(crate) fn present(&self) -> impl Iterator<Item = (&'a str, Json<'a>)> {
+        self.all().filter(|(_, value)| value.is_present())
+    }
+
     /// The keys whose values are not null.
     pub(crate) fn present_keys(&self) -> impl Iterator<Item = &'a str> {
-        self.0
-            .iter()
-            .filter(|(_, value)| value.is_present())
-            .map(|(key, _)| *key)
+        self.present().map(|(key, _)| key)
     }
 
     fn values(&self) -> impl Iterator<Item = Json<'a>> {
@@ -152,6 +176,16 @@ impl<'a> Tolerant<'a> for Fields<'a> {
         self.0.push((key, object.next_value()?));
         Ok(())
     }
+}
+
+/// Gemini takes each key in camel case and in snake case.
+pub(crate) fn is_key(key: &[u8], name: &str) -> bool {
+    fn letters(word: &[u8]) -> impl Iterator<Item = u8> {
+        word.iter()
+            .filter(|&&byte| byte != b'_')
+            .map(u8::to_ascii_lowercase)
+    }
+    key.first() == name.as_bytes().first() && letters(key).eq(letters(name.as_bytes()))
 }
 
 /// A type that is filled in one pass from whatever JSON stands in its place.

@@ -1,14 +1,17 @@
 //! A request in another format than its provider's.
 
-use super::api::Api;
+use super::format::Format;
 use super::repair::Repairs;
 use crate::types::error::ModelError;
 
-/// Marks a request that is addressed to a provider of the other format, until it is translated.
+/// Marks a request that is addressed to a provider of another format, until it is translated.
 #[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "translate"), expect(dead_code))]
 pub(crate) struct Mismatch {
-    pub to: Api,
+    pub from: Format,
+    pub to: Format,
+    /// Gemini's and Bedrock's bodies do not say so.
+    pub is_stream: bool,
     pub output_cap: Option<u32>,
     pub repairs: Option<&'static Repairs>,
 }

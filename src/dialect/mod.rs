@@ -5,7 +5,10 @@
 
 pub(crate) mod answer;
 pub(crate) mod api;
+mod aws_frames;
 pub(crate) mod billing;
+#[cfg(feature = "translate")]
+pub(crate) mod codec;
 pub(crate) mod echo;
 pub(crate) mod editor;
 pub(crate) mod endpoint;
@@ -13,6 +16,7 @@ pub(crate) mod envelope;
 pub(crate) mod error_body;
 pub(crate) mod estimate;
 pub(crate) mod facts;
+pub(crate) mod format;
 pub(crate) mod framing;
 mod from_http;
 pub(crate) mod json;

@@ -39,23 +39,9 @@ impl Object {
         self.text(key).is_some_and(|actual| actual == text)
     }
 
-    /// A field that is an object, or else an empty one.
-    #[cfg(feature = "translate")]
-    pub(crate) fn object(&self, key: &str) -> Self {
-        self.get(key).unwrap_or_default()
-    }
-
     /// A field that is a list of objects, or else an empty list.
     pub(crate) fn objects(&self, key: &str) -> Vec<Self> {
         self.get(key).unwrap_or_default()
-    }
-
-    #[cfg(feature = "translate")]
-    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
-        self.0
-            .keys()
-            .map(String::as_str)
-            .filter(|key| self.raw(key).is_some())
     }
 
     pub(crate) fn set(&mut self, key: &str, value: impl Serialize) {
@@ -69,15 +55,6 @@ impl Object {
     pub(crate) fn with(mut self, key: &str, value: impl Serialize) -> Self {
         self.set(key, value);
         self
-    }
-
-    #[cfg(feature = "translate")]
-    #[must_use]
-    pub(crate) fn with_some(self, key: &str, value: Option<impl Serialize>) -> Self {
-        match value {
-            Some(value) => self.with(key, value),
-            None => self,
-        }
     }
 
     pub(crate) fn remove(&mut self, key: &str) -> Option<Box<RawValue>> {

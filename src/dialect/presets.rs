@@ -1,7 +1,7 @@
 //! Well-known providers. A new one is one more entry.
 
 use super::api::Api;
-use super::repair::{Ids, Reasoning, Repairs};
+use super::repair::{Ids, Quirk, Reasoning, Repairs};
 
 #[derive(Debug)]
 pub(crate) struct Preset {
@@ -53,10 +53,12 @@ const PLAIN: Repairs = Repairs {
     rename: &[],
     refuse: &[],
     max_temperature: None,
+    quirks: &[],
 };
 const OPENAI: Repairs = Repairs {
     output_cap: Some("max_completion_tokens"),
     ids: Ids::UpTo(40),
+    quirks: &[Quirk::OpenAiLimits],
     ..PLAIN
 };
 const OLD_CAP: Repairs = Repairs {
@@ -105,6 +107,9 @@ pub(crate) static PRESETS: [Preset; 13] = [
                 "prompt_cache_key",
                 "safety_identifier",
                 "prediction",
+                "prompt_cache_options",
+                "prompt_cache_retention",
+                "verbosity",
             ],
             refuse: &["logit_bias"],
             ..PLAIN
@@ -133,7 +138,13 @@ pub(crate) static PRESETS: [Preset; 13] = [
         "https://api.groq.com/openai/v1",
         "GROQ_API_KEY",
         Repairs {
-            drop: &["frequency_penalty"],
+            drop: &[
+                "frequency_penalty",
+                "prompt_cache_key",
+                "prompt_cache_options",
+                "prompt_cache_retention",
+            ],
+            quirks: &[Quirk::Annotations],
             refuse: &["n", "logprobs", "logit_bias"],
             ..PLAIN
         },
@@ -150,7 +161,12 @@ pub(crate) static PRESETS: [Preset; 13] = [
                 "user",
                 "safety_identifier",
                 "service_tier",
+                "verbosity",
+                "prompt_cache_options",
+                "prompt_cache_retention",
             ],
+            reasoning: Reasoning::Chunks,
+            quirks: &[Quirk::DeveloperRole, Quirk::UserAfterTool],
             rename: &[("seed", "random_seed")],
             refuse: &["logit_bias"],
             max_temperature: Some(1.5),
@@ -163,6 +179,7 @@ pub(crate) static PRESETS: [Preset; 13] = [
         "DEEPSEEK_API_KEY",
         Repairs {
             reasoning: Reasoning::Required,
+            quirks: &[Quirk::DeveloperRole],
             ..OLD_CAP
         },
     ),

@@ -2,6 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
+use super::format::Format;
 use super::object::Object;
 use super::request::set_body;
 use super::usage_request;
@@ -20,6 +21,33 @@ pub(crate) struct Repairs {
     /// Fields that are rejected or ignored although they change the answer.
     pub refuse: &'static [&'static str],
     pub max_temperature: Option<f64>,
+    pub quirks: &'static [Quirk],
+}
+
+/// What else a vendor rejects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Quirk {
+    /// `n: 1`, a user id of over 64 characters, and more than four stop sequences.
+    OpenAiLimits,
+    DeveloperRole,
+    /// `annotations` on an earlier answer.
+    Annotations,
+    /// A user's message straight after a tool's.
+    UserAfterTool,
+}
+
+pub(crate) const MAX_USER_ID: usize = 64;
+pub(crate) const MAX_OPENAI_STOPS: usize = 4;
+/// What Gemini takes for a signature on a call that another model made.
+pub(crate) const NO_THOUGHT_SIGNATURE: &str = "skip_thought_signature_validator";
+/// Stands where a format needs a turn, and nobody said anything.
+pub(crate) const FILLER: &str = "...";
+/// How the ids begin that we give to another vendor's reasoning. OpenAI has never heard of them.
+pub(crate) const FOREIGN_REASONING_ID: &str = "rs_foreign_";
+
+/// A stand-in of [`MAX_USER_ID`] characters, which is always the same for the same user.
+pub(crate) fn hashed_user_id(id: &str) -> String {
+    format!("{:x}", Sha256::digest(id))
 }
 
 /// Which tool-call ids are accepted.
@@ -42,6 +70,8 @@ pub(crate) enum Reasoning {
     Required,
     /// Tool calls need Gemini's signature, or its placeholder.
     ThoughtSignature,
+    /// Only Mistral's own chunks of thinking stay.
+    Chunks,
     /// Anthropic's thinking blocks need a signature.
     Signed,
 }
@@ -86,7 +116,22 @@ pub(crate) fn is_default(body: &Object, field: &str) -> bool {
 
 impl Repairs {
     /// A body that needs no repair, or that is not ours to judge, keeps its bytes.
-    pub(crate) fn apply(&self, request: &mut HttpRequest) -> Result<(), ModelError> {
+    pub(crate) fn apply(
+        &self,
+        request: &mut HttpRequest,
+        format: Format,
+    ) -> Result<(), ModelError> {
+        match format {
+            Format::Chat | Format::Messages => self.apply_to_messages(request),
+            Format::Responses => {
+                drop_foreign_reasoning(request);
+                Ok(())
+            }
+            Format::Gemini | Format::Converse => Ok(()),
+        }
+    }
+
+    fn apply_to_messages(&self, request: &mut HttpRequest) -> Result<(), ModelError> {
         if self.drop.contains(&usage_request::FIELD) {
             request.extensions_mut().insert(usage_request::RejectsField);
         }
@@ -120,6 +165,12 @@ impl Repairs {
             body.set("temperature", max);
             changed = true;
         }
+        if self.quirks.contains(&Quirk::OpenAiLimits) {
+            changed |= keep_to_openai_limits(&mut body)?;
+        }
+        if self.quirks.contains(&Quirk::UserAfterTool) {
+            changed |= separate_user_from_tool(&mut body);
+        }
         if edit_each(&mut body, "messages", |message| self.message(message)) || changed {
             set_body(request, body.to_bytes());
         }
@@ -131,6 +182,16 @@ impl Repairs {
             return self.blocks(message);
         }
         let mut changed = self.ids.mend(message, "tool_call_id");
+        if self.quirks.contains(&Quirk::DeveloperRole) && message.is("role", "developer") {
+            message.set("role", "system");
+            changed = true;
+        }
+        if self.quirks.contains(&Quirk::Annotations) {
+            changed |= remove(message, &["annotations"]);
+        }
+        if self.reasoning != Reasoning::Chunks {
+            changed |= lift_thinking_chunks(message);
+        }
         let mut is_first = true;
         changed |= edit_each(message, "tool_calls", |call| {
             let needs_signature =
@@ -138,8 +199,8 @@ impl Repairs {
             self.ids.mend(call, "id")
                 | match self.reasoning {
                     Reasoning::ThoughtSignature if needs_signature => {
-                        let signature = Object::default()
-                            .with("thought_signature", "skip_thought_signature_validator");
+                        let signature =
+                            Object::default().with("thought_signature", NO_THOUGHT_SIGNATURE);
                         call.set("extra_content", Object::default().with("google", signature));
                         true
                     }
@@ -154,10 +215,16 @@ impl Repairs {
             "thinking_blocks",
         ];
         if self.reasoning == Reasoning::Required
-            && message.raw("tool_calls").is_some()
-            && message.raw(foreign[0]).is_none()
+            && message
+                .raw("tool_calls")
+                .or(message.raw("reasoning"))
+                .is_some()
+            && message.raw("reasoning_content").is_none()
         {
-            message.set(foreign[0], "");
+            message.set(
+                "reasoning_content",
+                message.text("reasoning").unwrap_or_default(),
+            );
             changed = true;
         }
         changed
@@ -185,6 +252,87 @@ impl Repairs {
             message.set("content", blocks);
         }
         changed
+    }
+}
+
+fn keep_to_openai_limits(body: &mut Object) -> Result<bool, ModelError> {
+    if body
+        .get::<Vec<String>>("stop")
+        .is_some_and(|stop| stop.len() > MAX_OPENAI_STOPS)
+    {
+        return Err(ModelError::unsupported("more than four stop sequences"));
+    }
+    let mut changed = is_default(body, "n") && remove(body, &["n"]);
+    for key in ["user", "safety_identifier"] {
+        if let Some(id) = body.text(key).filter(|id| id.len() > MAX_USER_ID) {
+            body.set(key, hashed_user_id(&id));
+            changed = true;
+        }
+    }
+    Ok(changed)
+}
+
+fn separate_user_from_tool(body: &mut Object) -> bool {
+    let mut messages: Vec<Object> = Vec::new();
+    let mut changed = false;
+    for message in body.objects("messages") {
+        if message.is("role", "user") && messages.last().is_some_and(|last| last.is("role", "tool"))
+        {
+            messages.push(
+                Object::default()
+                    .with("role", "assistant")
+                    .with("content", FILLER),
+            );
+            changed = true;
+        }
+        messages.push(message);
+    }
+    if changed {
+        body.set("messages", messages);
+    }
+    changed
+}
+
+/// Moves Mistral's chunks of thinking out of the content, to where other vendors have reasoning.
+fn lift_thinking_chunks(message: &mut Object) -> bool {
+    if !message.is("role", "assistant") {
+        return false;
+    }
+    let is_thinking = |part: &Object| part.is("type", "thinking");
+    let (thinking, rest): (Vec<Object>, Vec<Object>) = message
+        .objects("content")
+        .into_iter()
+        .partition(is_thinking);
+    if thinking.is_empty() {
+        return false;
+    }
+    let pieces = thinking.iter().flat_map(|chunk| chunk.objects("thinking"));
+    message.set(
+        "reasoning_content",
+        pieces
+            .filter_map(|piece| piece.text("text"))
+            .collect::<String>(),
+    );
+    message.set("content", Some(rest).filter(|rest| !rest.is_empty()));
+    true
+}
+
+fn drop_foreign_reasoning(request: &mut HttpRequest) {
+    if memchr::memmem::find(request.body(), FOREIGN_REASONING_ID.as_bytes()).is_none() {
+        return;
+    }
+    let Ok(body) = Object::parse(request.body()) else {
+        return;
+    };
+    let mut items = body.objects("input");
+    let count = items.len();
+    items.retain(|item| {
+        !item
+            .text("id")
+            .is_some_and(|id| id.starts_with(FOREIGN_REASONING_ID))
+    });
+    if items.len() < count {
+        set_body(request, body.with("input", items).to_bytes());
     }
 }
 

@@ -157,13 +157,21 @@ impl Scan {
     }
 }
 
-/// Whether it asks for a stream, in its body or, as Gemini does, by its path.
+/// Whether it asks for a stream, in its body or, as Gemini and Bedrock do, by its path.
 pub(crate) fn asks_for_stream(request: &mut HttpRequest) -> bool {
     streams_by_path(request) || Scan::of(request).stream
 }
 
-pub(crate) fn streams_by_path(request: &HttpRequest) -> bool {
-    request.uri().path().ends_with(":streamGenerateContent")
+fn streams_by_path(request: &HttpRequest) -> bool {
+    let path = request.uri().path();
+    path.ends_with(":streamGenerateContent") || path.ends_with("/converse-stream")
+}
+
+/// Without `alt=sse` Gemini streams one JSON array, which we do not read.
+pub(crate) fn asks_for_array(request: &HttpRequest) -> bool {
+    let uri = request.uri();
+    uri.path().ends_with(":streamGenerateContent")
+        && !uri.query().is_some_and(|query| query.contains("alt=sse"))
 }
 
 /// Sets `model` in a JSON body, and leaves every other byte as it is.

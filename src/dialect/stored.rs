@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::endpoint::Endpoint;
 use super::json;
-use super::json::{Json, Text};
+use super::json::{Json, Text, is_key};
 use super::request::Scan;
 use super::text::pattern;
 use crate::types::payload::HttpRequest;
@@ -178,16 +178,6 @@ fn in_body(text: &Text<'_, '_>) -> Option<&'static str> {
         .any(|key| FREE_FORM.iter().any(|name| is_key(key, name)))
         || path[1..].contains(&&b"input"[..]);
     (!is_free_form).then_some(field)
-}
-
-/// Gemini takes each key in camel case and in snake case.
-fn is_key(key: &[u8], name: &str) -> bool {
-    fn letters(word: &[u8]) -> impl Iterator<Item = u8> {
-        word.iter()
-            .filter(|&&byte| byte != b'_')
-            .map(u8::to_ascii_lowercase)
-    }
-    key.first() == name.as_bytes().first() && letters(key).eq(letters(name.as_bytes()))
 }
 
 fn is_public_link(uri: &[u8]) -> bool {

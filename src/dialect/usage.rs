@@ -13,6 +13,7 @@ pub(crate) struct Counts {
     cache_reads: Option<u32>,
     cache_writes: Option<u32>,
     hour_cache_writes: Option<u32>,
+    reasoning: Option<u32>,
     /// Passes that are billed and lie outside the other counts, such as Anthropic's compaction.
     extra_passes: Option<Usage>,
     nano_usd: Option<u64>,
@@ -73,7 +74,11 @@ impl Counts {
             is_cache_apart: prompt.is_none() && (reads_in_input.is_none() || reads_apart.is_some()),
             cache_reads: reads_in_input.or(reads_apart),
             cache_writes: count(&details, &["cache_write_tokens"]).or(writes_apart),
-            hour_cache_writes: hour_cache_writes(fields),
+            hour_cache_writes: hour_cache_writes(fields).or(details
+                .get("cache_write_tokens_details")
+                .get("ttl_12h_tokens")
+                .count()),
+            reasoning: reasoning(fields),
             extra_passes: None,
             nano_usd: None,
         };
@@ -101,6 +106,7 @@ impl Counts {
             cache_reads: latest(newer.cache_reads, self.cache_reads),
             cache_writes: latest(newer.cache_writes, self.cache_writes),
             hour_cache_writes: latest(newer.hour_cache_writes, self.hour_cache_writes),
+            reasoning: latest(newer.reasoning, self.reasoning),
             extra_passes: newer.extra_passes.or(self.extra_passes),
             nano_usd: newer.nano_usd.or(self.nano_usd),
         };
@@ -121,6 +127,7 @@ impl Counts {
             cached_input,
             cache_write,
             hour_cache_write: self.hour_cache_writes.unwrap_or(0).min(cache_write),
+            reasoning: self.reasoning.min(self.output).unwrap_or(0),
             stated_nano_usd: self.nano_usd,
             ..Usage::new(input, self.output.unwrap_or(0))
         };
@@ -137,10 +144,19 @@ impl From<Usage> for Counts {
             cache_reads: Some(usage.cached_input),
             cache_writes: Some(usage.cache_write),
             hour_cache_writes: Some(usage.hour_cache_write),
+            reasoning: Some(usage.reasoning),
             nano_usd: usage.stated_nano_usd,
             ..Self::default()
         }
     }
+}
+
+fn reasoning(fields: &Fields<'_>) -> Option<u32> {
+    let details = fields
+        .get("completion_tokens_details")
+        .or(fields.get("output_tokens_details"));
+    count(&details.fields(), &["reasoning_tokens", "thinking_tokens"])
+        .or(count(fields, &["thoughtsTokenCount"]))
 }
 
 fn hour_cache_writes(fields: &Fields<'_>) -> Option<u32> {

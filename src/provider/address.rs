@@ -11,8 +11,10 @@ use crate::call::request::ModelRequest;
 use crate::dialect::api::Api;
 use crate::dialect::endpoint;
 use crate::dialect::endpoint::Endpoint;
+use crate::dialect::format::Format;
 use crate::dialect::mismatch::Mismatch;
-use crate::dialect::request::{Scan, set_model, unroutable};
+use crate::dialect::repair::Repairs;
+use crate::dialect::request::{Scan, asks_for_array, asks_for_stream, set_model, unroutable};
 use crate::types::credential;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
@@ -50,7 +52,16 @@ struct Address {
     /// The digest of the credentials that the provider's targets stand for.
     credentials: u64,
     /// The URL of nearly every request, parsed once.
-    chat_url: Option<Uri>,
+    usual_url: Option<Uri>,
+}
+
+/// Whom the caller wrote the request for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    /// This provider, under this key. Its headers and its query are then the caller's own business.
+    SameAccount,
+    SameHost,
+    Elsewhere,
 }
 
 impl Address {
@@ -81,86 +92,137 @@ impl Address {
             quoted_model,
             headers,
             credentials,
-            chat_url: None,
+            usual_url: None,
         };
-        address.chat_url = address.url(address.provider.api.chat_path(), None).ok();
+        let usual_path = address.provider.api.main_format().fixed_path();
+        address.usual_url = usual_path.and_then(|path| address.url(path, None).ok());
         address
     }
 
     fn apply(&self, request: &mut ModelRequest) -> Result<(), ModelError> {
-        let provider = &self.provider;
         let http = request.payload_mut();
-        let home = self.path_below_base(http.uri());
-        let suffix = home.unwrap_or_else(|| endpoint::suffix(http.uri().path()));
-        let caller = Api::of_chat(suffix);
-        let endpoint = Endpoint::of(suffix);
+        let uri = http.uri().clone();
+        let home = self.path_below_base(&uri);
+        let suffix = home.unwrap_or_else(|| endpoint::suffix(uri.path()));
         if leaves_base(suffix) {
             return Err(ModelError::new(
                 Kind::InvalidRequest,
                 "the request's path has a `..` in it",
             ));
         }
-        if home.is_none() && provider.api.lacks(suffix) {
+        if home.is_none() && self.provider.api.lacks(suffix) {
             return Err(ModelError::unsupported("an endpoint of another format"));
         }
-        // What the caller wrote for this provider, under this key, is its own business.
-        let carries = |key: &String| {
-            credential::keys(http.headers(), http.uri().query()).any(|sent| sent == key.as_bytes())
-        };
-        let is_own = home.is_some() && provider.key.as_ref().is_none_or(carries);
-        let is_shareable = |pair: &&str| {
-            is_own
-                || *pair == "alt=sse"
-                || home.is_some() && credential::secret_in_query(pair).is_none()
-        };
-        let query = http.uri().query().map(|query| {
-            query
-                .split('&')
-                .filter(is_shareable)
-                .collect::<Vec<_>>()
-                .join("&")
-        });
-        let in_path = endpoint::model_in_path(suffix);
-        let url = match (&self.chat_url, &in_path) {
-            (Some(url), _) if caller.is_some() && query.is_none() => url.clone(),
-            _ if caller.is_some() => self.url(provider.api.chat_path(), query)?,
-            (_, Some(span)) => self.url(
-                &format!(
-                    "{}{}{}",
-                    &suffix[..span.start],
-                    escape(&self.model),
-                    &suffix[span.end..]
-                ),
-                query,
-            )?,
-            (_, None) => self.url(suffix, query)?,
-        };
-        *http.uri_mut() = url;
-        self.set_headers(http, is_own);
+        let origin = self.origin(http, home.is_some());
+        let endpoint = Endpoint::of(suffix);
         if endpoint != Endpoint::Other && !http.body().is_empty() && !Scan::of(http).is_object {
             // Its model could not be swapped, so another than the route's might answer.
             return Err(unroutable(http.body()));
         }
-        if Scan::of(http).names_model() || in_path.is_none() && endpoint != Endpoint::Other {
-            set_model(http, &self.quoted_model);
+
+        let format = Format::of(http);
+        match format.and_then(|format| Some((format, self.other_format(format, origin)?))) {
+            Some((from, to)) => self.leave_to_translation(http, from, to)?,
+            None => self.readdress(http, suffix, format, origin)?,
         }
-        let repairs = provider
-            .preset
-            .filter(|preset| preset.api == provider.api)
-            .map(|preset| &preset.repairs);
-        match caller {
-            Some(api) if api != provider.api => {
-                _ = http.extensions_mut().insert(Mismatch {
-                    to: provider.api,
-                    output_cap: provider.output_cap,
-                    repairs,
-                })
-            }
-            Some(_) => repairs.map_or(Ok(()), |repairs| repairs.apply(http))?,
-            None => {}
+        self.set_headers(http, origin);
+        if let Some(tokens) = &self.provider.tokens {
+            http.extensions_mut().insert(tokens.clone());
         }
         request.expect_credentials(self.credentials);
         Ok(())
+    }
+
+    fn origin(&self, http: &HttpRequest, is_below_base: bool) -> Origin {
+        let carries = |key: &String| {
+            credential::keys(http.headers(), http.uri().query()).any(|sent| sent == key.as_bytes())
+        };
+        if !is_below_base {
+            Origin::Elsewhere
+        } else if self.provider.tokens.is_none() && self.provider.key.as_ref().is_none_or(carries) {
+            Origin::SameAccount
+        } else {
+            Origin::SameHost
+        }
+    }
+
+    /// The format that a request must be translated to, if it must.
+    fn other_format(&self, callers: Format, origin: Origin) -> Option<Format> {
+        let api = self.provider.api;
+        // A provider that names no format of its own takes what the caller has addressed to it.
+        let is_addressed_here =
+            api == Api::OpenAi && origin != Origin::Elsewhere && callers.fixed_path().is_none();
+        Some(api.format_for(callers)).filter(|&format| format != callers && !is_addressed_here)
+    }
+
+    fn leave_to_translation(
+        &self,
+        http: &mut HttpRequest,
+        from: Format,
+        to: Format,
+    ) -> Result<(), ModelError> {
+        if asks_for_array(http) {
+            return Err(ModelError::unsupported(
+                "a Gemini stream without `alt=sse` in translation",
+            ));
+        }
+        let is_stream = asks_for_stream(http);
+        let query = (to == Format::Gemini && is_stream).then(|| "alt=sse".to_owned());
+        *http.uri_mut() = self.url(&to.path(&self.model, is_stream), query)?;
+        http.extensions_mut().insert(Mismatch {
+            from,
+            to,
+            is_stream,
+            output_cap: self.provider.output_cap,
+            repairs: self.repairs(),
+        });
+        Ok(())
+    }
+
+    /// Sends the request to this model in the format that it has.
+    fn readdress(
+        &self,
+        http: &mut HttpRequest,
+        suffix: &str,
+        format: Option<Format>,
+        origin: Origin,
+    ) -> Result<(), ModelError> {
+        let query = http.uri().query().map(|query| shareable(query, origin));
+        let model_in_path = endpoint::model_in_path(suffix);
+        let is_usual = format == Some(self.provider.api.main_format()) && query.is_none();
+        *http.uri_mut() = match (&self.usual_url, format, model_in_path.clone()) {
+            (Some(url), _, None) if is_usual => url.clone(),
+            (_, Some(format), _) if origin == Origin::Elsewhere => {
+                let is_stream = asks_for_stream(http);
+                self.url(&format.path(&self.model, is_stream), query)?
+            }
+            (_, _, Some(span)) => {
+                let path = format!(
+                    "{}{}{}",
+                    &suffix[..span.start],
+                    escape(&self.model),
+                    &suffix[span.end..]
+                );
+                self.url(&path, query)?
+            }
+            (_, _, None) => self.url(suffix, query)?,
+        };
+        if Scan::of(http).names_model()
+            || model_in_path.is_none() && Endpoint::of(suffix) != Endpoint::Other
+        {
+            set_model(http, &self.quoted_model);
+        }
+        match self.repairs().zip(format) {
+            Some((repairs, format)) => repairs.apply(http, format),
+            None => Ok(()),
+        }
+    }
+
+    /// A preset's repairs are for the vendor's usual format, and for no other that it may have.
+    fn repairs(&self) -> Option<&'static Repairs> {
+        let preset = self.provider.preset?;
+        let format = self.provider.api.main_format();
+        (preset.api.format_for(format) == format).then_some(&preset.repairs)
     }
 
     fn path_below_base<'a>(&self, url: &'a Uri) -> Option<&'a str> {
@@ -199,11 +261,11 @@ impl Address {
         })
     }
 
-    fn set_headers(&self, http: &mut HttpRequest, is_own: bool) {
+    fn set_headers(&self, http: &mut HttpRequest, origin: Origin) {
         let headers = http.headers_mut();
         let travels = |name: &HeaderName| {
             *name != HOST
-                && (is_own
+                && (origin == Origin::SameAccount
                     || COMMON_HEADERS.contains(&name.as_str())
                     || self.provider.forwarded.contains(name))
         };
@@ -222,6 +284,20 @@ impl Address {
                 .or_insert(HeaderValue::from_static("2023-06-01"));
         }
     }
+}
+
+/// The part of a caller's query that this provider may see.
+fn shareable(query: &str, origin: Origin) -> String {
+    let is_shareable = |pair: &&str| match origin {
+        Origin::SameAccount => true,
+        Origin::SameHost => credential::secret_in_query(pair).is_none(),
+        Origin::Elsewhere => *pair == "alt=sse",
+    };
+    query
+        .split('&')
+        .filter(is_shareable)
+        .collect::<Vec<_>>()
+        .join("&")
 }
 
 /// URL parsers resolve `..`, which would take the provider's key to a path outside its base URL.

@@ -1,13 +1,20 @@
 //! An HTTP provider, as the place that a route's targets live.
 
 mod address;
+#[cfg(feature = "aws")]
+pub(crate) mod aws;
+pub(crate) mod credentials;
 pub(crate) mod destination;
+pub(crate) mod tokens;
 
 use std::fmt;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
+use self::credentials::Credentials;
+use self::tokens::Tokens;
 use crate::dialect::api::Api;
+use crate::dialect::format::Format;
 use crate::dialect::presets::{PRESETS, Preset};
 use crate::types::config_error::ConfigError;
 use crate::types::credential;
@@ -34,6 +41,7 @@ pub struct Provider {
     query: Option<String>,
     pub(crate) api: Api,
     key: Option<String>,
+    tokens: Option<Tokens>,
     /// The token for the base URL's `user:password@`.
     basic: Option<String>,
     headers: HeaderMap,
@@ -65,9 +73,9 @@ impl Provider {
         }
         // Documentation often shows the whole endpoint, and people paste that.
         let path = url.path().trim_end_matches('/');
-        let path = [Api::OpenAi, Api::Anthropic]
+        let path = [Format::Chat, Format::Responses, Format::Messages]
             .iter()
-            .find_map(|api| path.strip_suffix(api.chat_path()))
+            .find_map(|format| path.strip_suffix(format.fixed_path()?))
             .unwrap_or(path);
         let (basic, host) = credential::split_userinfo(authority);
         Ok(Self {
@@ -77,6 +85,7 @@ impl Provider {
             query: url.query().map(str::to_owned),
             api: Api::default(),
             key: None,
+            tokens: None,
             headers: HeaderMap::new(),
             forwarded: Vec::new(),
             output_cap: None,
@@ -131,7 +140,16 @@ impl Provider {
 
     /// Sets the format that it speaks.
     #[must_use]
-    pub fn api(self, api: Api) -> Self {
+    pub fn api(mut self, api: Api) -> Self {
+        // Google and Amazon serve OpenAI's format below the URL of their own.
+        let compatible_part = match api {
+            Api::Gemini => "/openai",
+            Api::Bedrock => "/openai/v1",
+            _ => "",
+        };
+        if let Some(own) = self.base.strip_suffix(compatible_part) {
+            self.base = own.to_owned();
+        }
         Self { api, ..self }
     }
 
@@ -147,15 +165,27 @@ impl Provider {
             )),
             key => Ok(Self {
                 key: Some(key.to_owned()),
+                tokens: None,
                 ..self
             }),
         }
     }
 
+    /// Sets a source of tokens that expire, in the place of a key.
+    #[must_use]
+    pub fn credentials(self, credentials: impl Credentials) -> Self {
+        Self {
+            key: None,
+            tokens: Some(Tokens::new(credentials)),
+            ..self
+        }
+    }
+
     /// The header that takes the key as it is. `None` for a bearer token.
     fn key_header(&self) -> Option<&'static str> {
-        let usual = (self.api == Api::Anthropic).then_some("x-api-key");
-        self.preset.and_then(|preset| preset.key_header).or(usual)
+        self.preset
+            .and_then(|preset| preset.key_header)
+            .or(self.api.key_header())
     }
 
     /// Reads the key from an environment variable.
@@ -204,9 +234,10 @@ impl Provider {
     /// The target that calls to `model` have, for looking up its circuit or its limits.
     pub fn target(&self, model: &str) -> Target {
         let target = Target::new(&*self.name, model);
-        self.key
-            .as_ref()
-            .or(self.basic.as_ref())
+        let identity = self.tokens.as_ref().map(Tokens::identity);
+        identity
+            .or(self.key.as_deref())
+            .or(self.basic.as_deref())
             .map(|key| target.with_credential(key))
             .unwrap_or(target)
     }

@@ -1,11 +1,7 @@
-//! Translates between OpenAI Chat Completions and Anthropic Messages. See [`TranslateLayer`].
+//! Translates between the five native formats. See [`TranslateLayer`].
 
-mod answer;
-mod anthropic_answer;
-mod anthropic_request;
-mod fields;
 pub(crate) mod layer;
-mod openai_answer;
-mod openai_request;
+mod request;
+mod response;
 
 pub use self::layer::{Translate, TranslateLayer};

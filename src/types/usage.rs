@@ -13,9 +13,12 @@ pub struct Usage {
     /// The part of the input that was written to that cache.
     #[serde(default)]
     pub cache_write: u32,
-    /// The part of those writes that is kept for an hour.
+    /// The part of those writes that is kept for an hour or more.
     #[serde(default)]
     pub hour_cache_write: u32,
+    /// The part of the output that was reasoning, where the provider says.
+    #[serde(default)]
+    pub reasoning: u32,
     /// The part of the input that an advisor read: another model, which the target consulted.
     #[serde(default)]
     pub advisor_input: u32,
@@ -36,6 +39,7 @@ impl Usage {
             cached_input: 0,
             cache_write: 0,
             hour_cache_write: 0,
+            reasoning: 0,
             advisor_input: 0,
             advisor_output: 0,
             stated_nano_usd: None,
@@ -50,10 +54,18 @@ impl Usage {
             cached_input: self.cached_input.saturating_add(other.cached_input),
             cache_write: self.cache_write.saturating_add(other.cache_write),
             hour_cache_write: self.hour_cache_write.saturating_add(other.hour_cache_write),
+            reasoning: self.reasoning.saturating_add(other.reasoning),
             advisor_input: self.advisor_input.saturating_add(other.advisor_input),
             advisor_output: self.advisor_output.saturating_add(other.advisor_output),
             stated_nano_usd: self.stated_nano_usd,
         }
+    }
+
+    /// The input that was neither read from a cache nor written to one.
+    pub(crate) const fn uncached_input(&self) -> u32 {
+        self.input
+            .saturating_sub(self.cached_input)
+            .saturating_sub(self.cache_write)
     }
 
     /// Input and output together.

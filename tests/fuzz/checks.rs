@@ -324,22 +324,66 @@ fn echoes(input: &[u8]) {
 }
 
 /// A byte that picks the direction and whether the answer streams, a request, a NUL, then the answer.
+/// A fuzzer cannot guess checksums. So each line of `name data` becomes a frame, and other lines stay as they are.
+fn as_aws_frames(lines: &[u8]) -> Vec<u8> {
+    use aws_smithy_types::event_stream::{Header, HeaderValue, Message};
+
+    let mut bytes = Vec::new();
+    for line in lines.split(|&byte| byte == b'\n') {
+        let Some((name, data)) = str::from_utf8(line)
+            .ok()
+            .and_then(|line| line.split_once(' '))
+        else {
+            bytes.extend(line);
+            continue;
+        };
+        let key = if name.ends_with("Exception") {
+            ":exception-type"
+        } else {
+            ":event-type"
+        };
+        let header = Header::new(key, HeaderValue::String(name.to_owned().into()));
+        _ = aws_smithy_eventstream::frame::write_message_to(
+            &Message::new_from_parts(vec![header], data.to_owned()),
+            &mut bytes,
+        );
+    }
+    bytes
+}
+
 fn translation(input: &[u8]) {
     let Some((pick, rest)) = input.split_first() else {
         return;
     };
     let (request, answer) = halves(rest);
-    let (path, api) = [
-        ("/chat/completions", Api::Anthropic),
-        ("/messages", Api::OpenAi),
-    ][usize::from(pick % 2)];
-    let streams = pick / 2 % 2 == 1;
+    let paths = [
+        "/chat/completions",
+        "/messages",
+        "/responses",
+        "/models/m:generateContent",
+        "/model/m/converse",
+    ];
+    let apis = [
+        Api::OpenAiChat,
+        Api::Anthropic,
+        Api::OpenAiResponses,
+        Api::Gemini,
+        Api::Bedrock,
+    ];
+    let (callers, pick) = (usize::from(pick % 5), usize::from(pick / 5));
+    let (path, api) = (paths[callers], apis[(callers + 1 + pick % 4) % 5]);
+    let streams = pick / 4 % 2 == 1;
     let head = if streams {
         Answer::events()
     } else {
         Answer::raw(200, "")
     };
-    let provider = provider(head.chunk(Duration::ZERO, answer.to_vec()));
+    let answer = if streams && api == Api::Bedrock {
+        as_aws_frames(answer)
+    } else {
+        answer.to_vec()
+    };
+    let provider = provider(head.chunk(Duration::ZERO, answer));
     let route = Route::new([Provider::new("p", "http://host/v1")
         .unwrap()
         .api(api)

@@ -37,6 +37,35 @@ async fn the_openai_python_package_works_through_the_gateway() {
     assert!(!gateway.log().contains("-key") && !gateway.log().contains("France"));
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs llama.cpp and Python's openai, anthropic, google-genai and boto3"]
+async fn each_vendors_client_holds_a_conversation_and_fails_over() {
+    let llama = Llama::start(512).await;
+    let faulty = primary([Answer::partial_stream(["Half"])]).serve().unwrap();
+    let (url, faulty_url, nowhere) = (llama.url(), faulty.url(), free_port());
+    let config = format!(
+        "[providers]\n\
+         llama = {{ base_url = '{url}', api_key_env = 'KEY', api = 'openai-chat' }}\n\
+         faulty = {{ base_url = '{faulty_url}', api = 'openai-chat' }}\n\
+         dead = {{ base_url = 'http://127.0.0.1:{nowhere}', api = 'bedrock' }}\n\
+         [routes]\n\
+         llama.targets = ['llama/smol']\n\
+         after-dead-primary.targets = ['dead/smol', 'llama/smol']\n\
+         dead.targets = ['dead/other']\n\
+         cut.targets = ['faulty/a']\n\
+         [retry]\n\
+         max_attempts = 2\n\
+         [breaker]\n\
+         failures = 1000"
+    );
+    let gateway = Gateway::start(&config, &[("KEY", KEY)]);
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/live/five_clients.py");
+    assert_eq!(
+        run(Command::new("python3").args([script, &gateway.url])),
+        "passed\n"
+    );
+}
+
 #[tokio::test]
 #[ignore = "needs llama.cpp"]
 async fn the_batch_example_answers_every_line() {

@@ -11,7 +11,7 @@ const TIERS: [&str; 6] = [
     "call",
     "dialect",
     "provider fleet",
-    "classify retry fallback hedge limit breaker budget compact translate observe",
+    "classify retry fallback hedge limit breaker budget compact translate authorize observe",
     "stack plugin config adapter testing tools decision",
 ];
 

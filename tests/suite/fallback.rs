@@ -145,8 +145,10 @@ async fn only_the_model_changes_in_the_body_and_its_name_stays_text() {
 #[tokio::test(start_paused = true)]
 async fn a_model_in_the_path_is_swapped_there() {
     let provider = ScriptedProvider::default().script("a/b?c", [ok()]);
-    let client =
-        StackLayer::new(Route::new([hosted("first").model("a/b?c")])).layer(provider.clone());
+    let client = StackLayer::new(Route::new([hosted("first")
+        .api(Api::Gemini)
+        .model("a/b?c")]))
+    .layer(provider.clone());
     let request = ModelRequest::json(
         "/v1beta/models/chat:generateContent",
         &json!({"contents": []}),

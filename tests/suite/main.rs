@@ -14,6 +14,7 @@ mod common;
 mod compaction;
 mod composition;
 mod config;
+mod credentials;
 mod decisions;
 mod equivalence;
 mod failover_bench;

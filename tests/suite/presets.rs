@@ -108,7 +108,7 @@ async fn another_vendors_tool_calls_and_reasoning_are_mended() {
     }
     assert_eq!(
         repaired("deepseek", history.clone()).await["messages"][0]["reasoning_content"],
-        ""
+        "Hm."
     );
     assert!(repaired("gemini", history).await["messages"][0]["tool_calls"][0]["extra_content"]["google"].is_object());
     let thinking =
@@ -118,5 +118,57 @@ async fn another_vendors_tool_calls_and_reasoning_are_mended() {
     assert_eq!(
         repaired("anthropic", turns).await["messages"][0]["content"],
         json!([thinking("signed")])
+    );
+}
+
+#[tokio::test]
+async fn fields_and_roles_that_a_vendor_rejects_are_mended() {
+    let thinking = json!({"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]});
+    let fields = json!({
+        "n": 1, "user": "u".repeat(150), "prompt_cache_key": "k", "verbosity": "low",
+        "messages": [
+            {"role": "developer", "content": "Be brief."},
+            {"role": "assistant", "content": [thinking], "annotations": [], "tool_calls": [{"id": "123456789"}]},
+            {"role": "tool", "tool_call_id": "123456789"},
+            {"role": "user", "content": "Go on"},
+        ],
+    });
+    let openai = repaired("openai", fields.clone()).await;
+    assert!(
+        openai["n"].is_null()
+            && openai["user"].as_str().unwrap().len() == 64
+            && !openai.to_string().contains("Hm.")
+    );
+    let groq = repaired("groq", fields.clone()).await;
+    assert!(groq["prompt_cache_key"].is_null() && groq["messages"][1]["annotations"].is_null());
+    let deepseek = repaired("deepseek", fields.clone()).await;
+    assert_eq!(
+        [
+            &deepseek["messages"][0]["role"],
+            &deepseek["messages"][1]["reasoning_content"]
+        ],
+        ["system", "Hm."]
+    );
+    let mistral = repaired("mistral", fields).await;
+    let roles: Vec<&Value> = mistral["messages"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|message| &message["role"])
+        .collect();
+    assert_eq!(roles, ["system", "assistant", "tool", "assistant", "user"]);
+    assert!(mistral["verbosity"].is_null() && mistral["messages"][1]["content"][0] == thinking);
+}
+
+#[tokio::test]
+async fn openai_is_not_sent_reasoning_items_that_another_vendor_made() {
+    let input =
+        json!([{"type": "reasoning", "id": "rs_foreign_1"}, {"type": "reasoning", "id": "rs_1"}]);
+    let sent = sent_to("openai", "/responses", json!({"input": input}))
+        .await
+        .unwrap();
+    assert_eq!(
+        serde_json::from_slice::<Value>(sent.body()).unwrap()["input"],
+        json!([input[1]])
     );
 }

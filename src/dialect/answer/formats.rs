@@ -171,6 +171,7 @@ impl Summary {
         self.has_output = [document.content, document.output, document.message]
             .into_iter()
             .any(Json::is_filled);
+        self.text_bytes = document.content.or(document.output).raw().len();
         self.finish(document.stop_reason.word(), ONLY_CHOICE);
         self.may_be_empty = true;
     }
@@ -224,7 +225,7 @@ impl Summary {
         }
     }
 
-    /// A named event of Anthropic, Responses or Cohere. Returns false for any other name.
+    /// A named event of Anthropic, Responses, Bedrock or Cohere. Returns false for any other name.
     fn read_event(&mut self, name: &str, event: &Document<'_>) -> bool {
         match name {
             "message_start" => self.counts = Counts::read(event.message.get("usage")),
@@ -253,7 +254,15 @@ impl Summary {
                 self.is_last = name == "message-end";
             }
             "message_stop" => self.is_last = true,
-            "content_block_stop" | "message-start" | "content-start" => {}
+            "content_block_stop" | "message-start" | "content-start" | "messageStart"
+            | "contentBlockStop" => {}
+            "contentBlockStart" => self.has_output = true,
+            "contentBlockDelta" => self.read_converse_delta(event.delta),
+            "messageStop" => {
+                self.finish(event.stop_reason.word(), ONLY_CHOICE);
+                self.may_be_empty = true;
+            }
+            "metadata" if event.usage.is_present() => self.is_last = true,
             "response.completed" | "response.incomplete" | "response.failed" => {
                 self.read_last_response(name, event)
             }
@@ -272,6 +281,18 @@ impl Summary {
         }
         self.promises_finish = true;
         true
+    }
+
+    fn read_converse_delta(&mut self, delta: Json<'_>) {
+        let fields = delta.fields();
+        let reasoning = fields.get("reasoningContent");
+        let text = fields.get("text");
+        self.has_reasoning = reasoning.is_present();
+        self.has_output = !self.has_reasoning && (text.is_filled() || !text.is_present());
+        let piece = text
+            .or(reasoning.get("text"))
+            .or(fields.get("toolUse").get("input"));
+        self.text_bytes = piece.word().len();
     }
 
     fn read_last_response(&mut self, name: &str, event: &Document<'_>) {

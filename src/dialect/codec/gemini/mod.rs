@@ -1,0 +1,6 @@
+//! Gemini's `generateContent`.
+
+pub(super) mod read_answer;
+pub(super) mod read_request;
+pub(super) mod write_answer;
+pub(super) mod write_request;

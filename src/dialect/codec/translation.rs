@@ -1,0 +1,226 @@
+//! Joins one format's reader to another's writer.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use super::answer::{Answer, AnswerReader, Finish, Result, garbled};
+use super::conversation::{Conversation, Recipient, Wishes};
+use super::playback::{AnswerWriter, Playback};
+use super::reading::cannot_carry;
+use super::surrogates::{Surrogates, with_object, without_halves};
+use super::tools::Renamed;
+use super::{chat, converse, gemini, history, messages, responses, schema, tools};
+use crate::dialect::answer::summary::is_keep_alive;
+use crate::dialect::editor::{EventWriter, StreamEvent};
+use crate::dialect::format::Format;
+use crate::dialect::framing::Framing;
+use crate::dialect::json::Json;
+use crate::dialect::repair::{MAX_USER_ID, hashed_user_id};
+use crate::types::usage::Usage;
+
+/// A stream shows that it is alive this often, while the provider sends what the caller does not get.
+const KEEP_ALIVE: Duration = Duration::from_secs(5);
+
+/// All that is needed to translate the answer to a request.
+pub(crate) struct WayBack {
+    pub callers: Format,
+    pub providers: Format,
+    pub wishes: Wishes,
+    pub(super) model: String,
+    pub(super) started: Instant,
+    pub(super) renamed: Renamed,
+}
+
+pub(crate) fn translate_request(
+    body: &[u8],
+    from: Format,
+    to: &Recipient<'_>,
+) -> Result<(Bytes, WayBack)> {
+    let text = str::from_utf8(body).map_err(|_| cannot_carry("a body that is not UTF-8"))?;
+    let translated = with_object(&without_halves(text), |body| rewrite(body, from, to));
+    translated
+        .ok_or_else(|| cannot_carry("a body that is not a JSON object, or that nests too deeply"))?
+}
+
+fn rewrite(body: Json<'_>, from: Format, to: &Recipient<'_>) -> Result<(Bytes, WayBack)> {
+    let body = body.fields();
+    let mut conversation = match from {
+        Format::Chat => chat::read_request::read(&body),
+        Format::Responses => responses::read_request::read(&body),
+        Format::Messages => messages::read_request::read(&body),
+        Format::Gemini => gemini::read_request::read(&body),
+        Format::Converse => converse::read_request::read(&body),
+    }?;
+    conversation.wishes.stream = to.is_stream;
+    let renamed = adapt(&mut conversation, from, to)?;
+    let request = match to.format {
+        Format::Chat => chat::write_request::write(&conversation, to),
+        Format::Responses => responses::write_request::write(&conversation, to),
+        Format::Messages => messages::write_request::write(&conversation, to),
+        Format::Gemini => gemini::write_request::write(&conversation),
+        Format::Converse => converse::write_request::write(&conversation),
+    }?;
+    let way_back = WayBack {
+        callers: from,
+        providers: to.format,
+        wishes: conversation.wishes,
+        model: to.model.to_owned(),
+        started: Instant::now(),
+        renamed,
+    };
+    Ok((request.to_vec().into(), way_back))
+}
+
+/// Makes the conversation obey the recipient's rules.
+fn adapt(conversation: &mut Conversation<'_>, from: Format, to: &Recipient<'_>) -> Result<Renamed> {
+    if conversation.output_cap == Some(0) {
+        return Err(cannot_carry("a request that only warms a cache"));
+    }
+    schema::instruct_where_needed(conversation, to.format);
+    history::tidy(conversation, from, to.format)?;
+    if to.format == Format::Converse && !converse::write_request::offers_tools(conversation) {
+        history::calls_to_text(conversation);
+    }
+    if to.format != Format::Gemini
+        && conversation
+            .tools
+            .iter()
+            .any(|tool| schema::is_union(&tool.schema))
+    {
+        return Err(cannot_carry(
+            "a tool whose parameters are a choice of schemas",
+        ));
+    }
+    // Anthropic rejects e-mail addresses.
+    if let Some(id) = conversation
+        .user
+        .as_mut()
+        .filter(|id| id.len() > MAX_USER_ID || id.contains('@'))
+    {
+        *id = hashed_user_id(id).into();
+    }
+    if !to.takes_sampling {
+        conversation.temperature = None;
+        conversation.top_p = None;
+        conversation.top_k = None;
+    }
+    // Some models reject even the default.
+    conversation.top_p.take_if(|top_p| *top_p >= 1.0);
+    Ok(tools::rename(conversation, to.format))
+}
+
+/// Translates one answer, whether it comes whole or as a stream, and whichever the caller wants.
+pub(crate) struct AnswerTranslator {
+    reader: Box<dyn AnswerReader>,
+    writer: Box<dyn AnswerWriter>,
+    answer: Answer,
+    playback: Playback,
+    surrogates: Surrogates,
+    wants_stream: bool,
+    framing: Framing,
+    is_last_event_read: bool,
+    written_at: Instant,
+}
+
+impl AnswerTranslator {
+    pub(crate) fn new(way_back: WayBack) -> Self {
+        let reader: Box<dyn AnswerReader> = match way_back.providers {
+            Format::Chat => Box::new(chat::read_answer::Reader::default()),
+            Format::Responses => Box::new(responses::read_answer::Reader::default()),
+            Format::Messages => Box::new(messages::read_answer::Reader::default()),
+            Format::Gemini => Box::new(gemini::read_answer::Reader),
+            Format::Converse => Box::new(converse::read_answer::Reader::default()),
+        };
+        let writer: Box<dyn AnswerWriter> = match way_back.callers {
+            Format::Chat => Box::new(chat::write_answer::Writer::new(way_back.wishes.usage)),
+            Format::Responses => Box::new(responses::write_answer::Writer::new()),
+            Format::Messages => Box::new(messages::write_answer::Writer),
+            Format::Gemini => Box::new(gemini::write_answer::Writer),
+            Format::Converse => Box::new(converse::write_answer::Writer),
+        };
+        Self {
+            reader,
+            writer,
+            answer: Answer::new(way_back.model, way_back.started, way_back.wishes.reasoning),
+            playback: Playback::new(way_back.renamed),
+            surrogates: Surrogates::default(),
+            wants_stream: way_back.wishes.stream,
+            framing: way_back.callers.framing(),
+            is_last_event_read: false,
+            written_at: Instant::now(),
+        }
+    }
+
+    /// Reads one event, and writes what is then ready.
+    pub(crate) fn read_event(&mut self, event: &StreamEvent, out: &mut EventWriter) -> Result<()> {
+        let data = String::from_utf8_lossy(event.data.trim_ascii());
+        if data == "[DONE]" {
+            self.is_last_event_read = true;
+        } else if !data.is_empty() && !is_keep_alive(&event.name) && !is_keep_alive(&data) {
+            let read = with_object(&self.surrogates.join(&data), |fields| {
+                self.reader
+                    .event(&event.name, &fields.fields(), &mut self.answer)
+            });
+            read.ok_or_else(|| garbled("has an event that is not a JSON object"))??;
+            // The playback must not hear of the end before the answer has been checked.
+            self.is_last_event_read = std::mem::take(&mut self.answer.has_ended);
+        }
+        if self.wants_stream && !self.is_last_event_read {
+            self.playback
+                .advance(&mut self.answer, &mut *self.writer, out)?;
+            self.keep_alive(out);
+        }
+        Ok(())
+    }
+
+    fn keep_alive(&mut self, out: &mut EventWriter) {
+        if out.is_empty() && self.written_at.elapsed() < KEEP_ALIVE {
+            return;
+        }
+        if out.is_empty() {
+            self.playback
+                .start(&mut self.answer, &mut *self.writer, out);
+            self.writer.keep_alive(out);
+        }
+        self.written_at = Instant::now();
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.is_last_event_read
+    }
+
+    /// Translates an answer that has come whole.
+    pub(crate) fn whole(mut self, body: &[u8], usage: Option<Usage>) -> Result<Bytes> {
+        let text = String::from_utf8_lossy(body);
+        let read = with_object(&without_halves(&text), |body| {
+            self.reader.whole(&body.fields(), &mut self.answer)
+        });
+        read.ok_or_else(|| garbled("is not a JSON object"))??;
+        let mut out = EventWriter::new(self.framing);
+        self.finish(usage, &mut out)?;
+        Ok(out.take())
+    }
+
+    pub(crate) fn mark_refused(&mut self) {
+        self.answer.finish = Finish::Refused;
+    }
+
+    /// Writes the whole answer, or the rest of the stream.
+    pub(crate) fn finish(mut self, usage: Option<Usage>, out: &mut EventWriter) -> Result<()> {
+        let answer = &mut self.answer;
+        answer.usage = usage.unwrap_or_default();
+        answer.has_ended = true;
+        Playback::check(answer)?;
+        if !self.wants_stream {
+            self.playback.prepare_whole(answer)?;
+            out.write_unframed(&self.writer.whole(answer).to_vec());
+            return Ok(());
+        }
+        self.playback.start(answer, &mut *self.writer, out);
+        self.playback.advance(answer, &mut *self.writer, out)?;
+        self.writer.end(answer, out);
+        Ok(())
+    }
+}

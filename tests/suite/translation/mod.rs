@@ -1,0 +1,115 @@
+//! Translation between the five formats. `tests/vendors` checks the requests against the vendors' own SDKs.
+
+mod answers;
+mod bedrock;
+mod properties;
+mod requests;
+mod samples;
+
+use crate::common::*;
+
+const OPENAI: &str = "/chat/completions";
+const RESPONSES: &str = "/responses";
+const ANTHROPIC: &str = "/messages";
+const GEMINI: &str = "/models/chat:generateContent";
+const BEDROCK: &str = "/model/chat/converse";
+const FORMATS: [&str; 5] = [OPENAI, RESPONSES, ANTHROPIC, GEMINI, BEDROCK];
+
+fn speaking(format: &str) -> Provider {
+    let api = match format {
+        OPENAI => Api::OpenAiChat,
+        RESPONSES => Api::OpenAiResponses,
+        ANTHROPIC => Api::Anthropic,
+        GEMINI => Api::Gemini,
+        _ => Api::Bedrock,
+    };
+    Provider::new("acme", "https://acme.example/v1")
+        .unwrap()
+        .api(api)
+}
+
+/// A request for a stream, if `body` has `stream`.
+fn request_in(format: &str, mut body: Value) -> ModelRequest {
+    let fields = body.as_object_mut().unwrap();
+    let path = match format {
+        GEMINI if fields.remove("stream").is_some() => "/models/chat:streamGenerateContent?alt=sse",
+        BEDROCK if fields.remove("stream").is_some() => "/model/chat/converse-stream",
+        GEMINI | BEDROCK => format,
+        _ => {
+            fields.insert("model".into(), "chat".into());
+            format
+        }
+    };
+    ModelRequest::json(path, &body).unwrap()
+}
+
+/// Asks in one format a route whose `a` speaks the other, and whose `b` speaks the same.
+async fn ask_across(from: &str, to: &str, body: Value, provider: &ScriptedProvider) -> Outcome {
+    let route = Route::new([speaking(to).model("a"), speaking(from).model("b")]);
+    send(
+        &StackLayer::new(route).layer(provider.clone()),
+        request_in(from, body),
+    )
+    .await
+}
+
+/// The other of Chat Completions and Messages.
+fn other(format: &str) -> &'static str {
+    if format == OPENAI { ANTHROPIC } else { OPENAI }
+}
+
+async fn ask(format: &str, body: Value, provider: &ScriptedProvider) -> Outcome {
+    ask_across(format, other(format), body, provider).await
+}
+
+/// The request that the provider gets.
+async fn translated_to(from: &str, to: &str, body: Value) -> Value {
+    let provider = primary([status(400)]);
+    _ = ask_across(from, to, body, &provider).await;
+    sent_json(&provider, "a")
+}
+
+async fn translated(format: &str, body: Value) -> Value {
+    translated_to(format, other(format), body).await
+}
+
+/// The answer that a caller of one format gets from a provider of the other.
+async fn answered_by(
+    to: &str,
+    from: &str,
+    body: Value,
+    answer: Answer,
+) -> Result<Vec<u8>, ModelError> {
+    let client = StackLayer::new(Route::new([speaking(to).model("a")])).layer(primary([answer]));
+    let mut response = send(&client, request_in(from, body).with_max_attempts(1)).await?;
+    Ok(response.body_mut().bytes().await?.into())
+}
+
+async fn answered(format: &str, is_stream: bool, answer: Answer) -> String {
+    let body = if is_stream {
+        json!({"stream": true})
+    } else {
+        json!({})
+    };
+    String::from_utf8(
+        answered_by(other(format), format, body, answer)
+            .await
+            .unwrap(),
+    )
+    .unwrap()
+}
+
+fn text(text: &str) -> Value {
+    json!({"type": "text", "text": text})
+}
+
+fn awkward(random: &mut fastrand::Rng) -> String {
+    (0..random.usize(..12))
+        .map(|_| {
+            random
+                .choice(['a', ' ', '"', '\\', '\n', 'é', '🦀', '{', '\u{1}'])
+                .unwrap()
+        })
+        .chain(['.'])
+        .collect()
+}
