@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use crate::call::request::ModelRequest;
 use crate::call::state::{DEFAULT_DEADLINE, DEFAULT_MAX_ATTEMPTS};
 use crate::fallback::layer::FallbackLayer;
 use crate::fallback::order::Load;
@@ -154,6 +155,33 @@ impl<P> Decider<P> {
     }
 }
 
+impl<P: Clone + 'static> Decider<P> {
+    /// The caller's request as it goes to the route's first target. `random` orders a pool.
+    ///
+    /// An error stands for that target's answer, and goes to [`decide`](Self::decide) like any other.
+    pub fn first(
+        &self,
+        request: &ModelRequest<P>,
+        random: f64,
+    ) -> Result<ModelRequest<P>, ModelError> {
+        let first = Replay::new(&self.fallback.router, &self.route, random).next(DEFAULT_DEADLINE);
+        let target = first.map_or_else(|| request.target().clone(), |(target, _)| target);
+        self.fallback.router.copy_for(&self.route, &target, request)
+    }
+
+    /// The caller's request as the decision wants it sent: with the next target's URL, model and key. `None` if the
+    /// call has failed. Wait for the decision's `delay`, and send it through a stack that has no routes.
+    pub fn apply(
+        &self,
+        decision: &Decision,
+        request: &ModelRequest<P>,
+    ) -> Option<Result<ModelRequest<P>, ModelError>> {
+        let same = decision.retry.then_some(&decision.attempt.target);
+        let target = same.or(decision.fallback.as_ref())?;
+        Some(self.fallback.router.copy_for(&self.route, target, request))
+    }
+}
+
 /// Takes a [`Plan`] through a call's attempts, on a clock that only their waits move.
 struct Replay<'a, P> {
     router: &'a Router<P>,
@@ -195,11 +223,15 @@ impl<'a, P> Replay<'a, P> {
 
     fn repeat(&mut self, attempt: &Attempt) {
         self.arrive_at(&attempt.target);
-        if let Action::Retried(delay) = attempt.action {
-            self.retries.record(attempt.kind, delay);
-            self.now = later(self.started, self.elapsed().saturating_add(delay));
-        } else {
-            self.depart(attempt);
+        match attempt.action {
+            Action::Retried(delay) => {
+                self.retries.record(attempt.kind, delay);
+                self.now = later(self.started, self.elapsed().saturating_add(delay));
+            }
+            Action::Mended => {}
+            // The layers that do these are above Retry, which then starts again.
+            Action::Compacted | Action::AskedAgain => self.retries = Retries::default(),
+            Action::FellBack(_) | Action::Stopped => self.depart(attempt),
         }
     }
 

@@ -43,6 +43,8 @@
 //! | `reqwest` | A ready-made transport, with rustls |
 //! | `config` | `Config`: the stack from a TOML file |
 //! | `translate` | Routes that mix OpenAI's, Anthropic's, Google's and Amazon's formats |
+//! | `validate` | Checks of answers against their request's schemas |
+//! | `mcp` | Tool breakers for `rmcp` clients |
 //! | `aws` | Requests to Bedrock that are signed with SigV4 |
 //! | `async-openai`, `reqwest-middleware` | The [`adapter`]s for those clients |
 //! | `redis` | A [`fleet`] on Redis or Valkey |
@@ -66,6 +68,7 @@ pub mod fallback;
 pub mod fleet;
 pub mod hedge;
 pub mod limit;
+pub mod mend;
 pub mod observe;
 mod plugin;
 mod provider;
@@ -77,6 +80,8 @@ pub mod tools;
 #[cfg(feature = "translate")]
 pub mod translate;
 mod types;
+#[cfg(feature = "validate")]
+pub mod validate;
 
 pub use self::adapter::{HttpLayer, Transport};
 pub use self::breaker::CircuitBreakerLayer;
@@ -109,7 +114,7 @@ pub use self::types::target::Target;
 pub use self::types::usage::{Estimate, Usage};
 
 /// Compiles the code in the README and the docs.
-#[cfg(all(doctest, feature = "redis"))]
+#[cfg(all(doctest, feature = "redis", feature = "validate"))]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/agents.md")]
 #[doc = include_str!("../docs/classification.md")]

@@ -18,16 +18,19 @@ use crate::fleet::client::Fleet;
 use crate::hedge::layer::HedgeLayer;
 use crate::limit::layer::RateLimitLayer;
 use crate::limit::status::Balances;
+use crate::mend::layer::MendLayer;
 use crate::observe::layer::ObserveLayer;
 use crate::plugin::{Plugin, Slot};
 use crate::retry::layer::RetryLayer;
 use crate::types::error::ModelError;
+#[cfg(feature = "validate")]
+use crate::validate::layer::ValidateLayer;
 
 /// All the layers in the right order, for HTTP: Observe, [yours for each call](Self::per_call), Hedge,
-/// Fallback, Compact, Retry, Translate, CircuitBreaker, RateLimit, Budget,
+/// Fallback, Compact, Validate, Retry, Translate, Mend, CircuitBreaker, RateLimit, Budget,
 /// [yours for each attempt](Self::per_attempt), Authorize and Classify.
 ///
-/// Hedge, Compact and Budget are there only if you give them, and Translate with its feature. The default
+/// Hedge, Compact, Validate and Budget are there only if you give them, and Translate with its feature. The default
 /// has no routes, so each request goes to the URL that it names.
 ///
 /// ```
@@ -50,7 +53,10 @@ pub struct StackLayer {
     hedge: Option<HedgeLayer>,
     fallback: FallbackLayer,
     compact: Option<CompactLayer>,
+    #[cfg(feature = "validate")]
+    validate: Option<ValidateLayer>,
     retry: RetryLayer,
+    mend: MendLayer,
     breaker: CircuitBreakerLayer,
     budget: Option<BudgetLayer>,
     limit: RateLimitLayer,
@@ -74,7 +80,10 @@ impl StackLayer {
             hedge: None,
             fallback: FallbackLayer::new(routes),
             compact: None,
+            #[cfg(feature = "validate")]
+            validate: None,
             retry: RetryLayer::default(),
+            mend: MendLayer::default(),
             breaker: CircuitBreakerLayer::default(),
             budget: None,
             limit: RateLimitLayer::default(),
@@ -108,6 +117,16 @@ impl StackLayer {
     pub fn compact(self, layer: CompactLayer) -> Self {
         Self {
             compact: Some(layer),
+            ..self
+        }
+    }
+
+    /// Adds validation.
+    #[cfg(feature = "validate")]
+    #[must_use]
+    pub fn validate(self, layer: ValidateLayer) -> Self {
+        Self {
+            validate: Some(layer),
             ..self
         }
     }
@@ -158,6 +177,15 @@ impl StackLayer {
     pub fn retry(self, change: impl FnOnce(RetryLayer) -> RetryLayer) -> Self {
         Self {
             retry: change(self.retry),
+            ..self
+        }
+    }
+
+    /// Changes the Mend layer.
+    #[must_use]
+    pub fn mend(self, change: impl FnOnce(MendLayer) -> MendLayer) -> Self {
+        Self {
+            mend: change(self.mend),
             ..self
         }
     }
@@ -249,6 +277,10 @@ where
             }
             self.retrying(client)
         };
+        #[cfg(feature = "validate")]
+        if let Some(validate) = &self.validate {
+            client = ModelClient::new(validate.layer(client));
+        }
         if let Some(compact) = &self.compact {
             client = ModelClient::new(compact.layer(client));
         }
@@ -271,7 +303,7 @@ impl StackLayer {
             + Sync
             + 'static,
     {
-        let guarded = self.breaker.layer(self.limit.layer(inner));
+        let guarded = self.mend.layer(self.breaker.layer(self.limit.layer(inner)));
         #[cfg(feature = "translate")]
         let guarded = crate::translate::layer::TranslateLayer.layer(guarded);
         ModelClient::new(self.retry.layer(guarded))

@@ -1,9 +1,10 @@
+use std::any::Any;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, OnceLock};
 
 use super::state::{Call, Completion, WeakCall};
-use crate::types::attempt::{Action, Attempt};
+use crate::types::attempt::Attempt;
 use crate::types::body::Body;
 use crate::types::target::Target;
 use crate::types::usage::Usage;
@@ -23,6 +24,7 @@ pub struct ResponseInfo {
     attempts: Vec<Attempt>,
     /// The call of a stream, which a layer that edits the stream may still fail.
     call: Option<WeakCall>,
+    compacted: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl ResponseInfo {
@@ -44,6 +46,10 @@ impl ResponseInfo {
     #[cfg(feature = "translate")]
     pub(crate) fn completion(&self) -> Completion {
         self.completion.clone()
+    }
+
+    pub(crate) fn set_compacted(&mut self, payload: Arc<dyn Any + Send + Sync>) {
+        self.compacted = Some(payload);
     }
 
     pub(crate) fn set_attempts(&mut self, attempts: Vec<Attempt>) {
@@ -71,6 +77,7 @@ impl<R> ModelResponse<R> {
             completion: Completion::Whole(usage),
             attempts: Vec::new(),
             call: None,
+            compacted: None,
         };
         Self { answer, info }
     }
@@ -87,6 +94,7 @@ impl<R> ModelResponse<R> {
             completion: Completion::Streamed(usage),
             attempts: Vec::new(),
             call: Some(call.downgrade()),
+            compacted: None,
         };
         Self { answer, info }
     }
@@ -108,10 +116,18 @@ impl<R> ModelResponse<R> {
 
     /// Whether the answer is to a request that a compactor made smaller.
     pub fn was_compacted(&self) -> bool {
-        let compacted = |attempt: &Attempt| {
-            attempt.action == Action::Compacted && attempt.target == *self.target()
-        };
-        self.attempts().iter().any(compacted)
+        self.info.compacted.is_some()
+    }
+
+    /// The body of that smaller request, in the caller's format and with the target's name for the model. Go on from
+    /// its turns, or every later call overflows and is compacted again.
+    pub fn compacted_body(&self) -> Option<&bytes::Bytes> {
+        self.compacted_payload()
+    }
+
+    /// The same, for a payload that is not HTTP.
+    pub fn compacted_payload<P: 'static>(&self) -> Option<&P> {
+        self.info.compacted.as_ref()?.downcast_ref()
     }
 
     /// Unwraps the answer.

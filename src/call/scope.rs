@@ -1,7 +1,7 @@
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::types::error::ModelError;
@@ -14,7 +14,8 @@ tokio::task_local! {
 
 /// One run of an agent: a deadline, a handle that ends its calls, and an account for run budgets.
 ///
-/// A [`child`](Self::child) inherits all three. Clones are the same scope.
+/// A [`child`](Self::child) inherits all three, and a scope that is made inside another's [`run`](Self::run) is its
+/// child. Clones are the same scope.
 ///
 /// ```
 /// use std::time::Duration;
@@ -26,10 +27,10 @@ tokio::task_local! {
 /// run.cancel(); // ends the request wherever it is
 /// assert!(sub_agent.is_ended());
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Scope(Arc<Inner>);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Inner {
     token: CancellationToken,
     /// The code that its calls end with.
@@ -38,30 +39,74 @@ struct Inner {
     deadline: Option<Instant>,
 }
 
+impl Default for Scope {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl Scope {
-    /// A run with no deadline of its own.
-    #[inline]
+    /// A scope with no deadline of its own.
     pub fn new() -> Self {
-        Self::default()
+        Self::under(Self::current(), None)
     }
 
-    /// A run whose calls must all be answered within `timeout` from now.
+    /// A scope whose calls must all be answered within `timeout` from now.
     pub fn with_timeout(timeout: Duration) -> Self {
-        Self(Arc::new(Inner {
-            deadline: Some(later(Instant::now(), timeout)),
-            ..Inner::default()
-        }))
+        Self::under(Self::current(), Some(timeout))
+    }
+
+    /// A run of its own, even inside another's: for work that must go on when that one is cancelled.
+    pub fn detached() -> Self {
+        Self::under(None, None)
     }
 
     /// A scope that ends when this one does, and can also be ended alone.
     #[must_use]
     pub fn child(&self) -> Self {
+        Self::under(Some(self.clone()), None)
+    }
+
+    /// A child with a timeout of its own. The earlier deadline holds.
+    #[must_use]
+    pub fn child_with_timeout(&self, timeout: Duration) -> Self {
+        Self::under(Some(self.clone()), Some(timeout))
+    }
+
+    fn under(parent: Option<Self>, timeout: Option<Duration>) -> Self {
+        let own_deadline = timeout.map(|timeout| later(Instant::now(), timeout));
         Self(Arc::new(Inner {
-            token: self.0.token.child_token(),
+            token: parent
+                .as_ref()
+                .map(|parent| parent.0.token.child_token())
+                .unwrap_or_default(),
             reason: OnceLock::new(),
-            parent: Some(self.clone()),
-            deadline: self.0.deadline,
+            deadline: parent
+                .as_ref()
+                .and_then(Self::deadline)
+                .into_iter()
+                .chain(own_deadline)
+                .min(),
+            parent,
         }))
+    }
+
+    /// Waits until it is cancelled or steered, or its deadline passes. The error is the one that its calls get.
+    pub async fn ended(&self) -> ModelError {
+        let cancelled = self.0.token.cancelled();
+        match self.0.deadline {
+            Some(deadline)
+                if timeout_at(deadline, self.0.token.cancelled())
+                    .await
+                    .is_err() =>
+            {
+                deadline_passed()
+            }
+            _ => {
+                cancelled.await;
+                self.error()
+            }
+        }
     }
 
     /// Puts every call that `future` makes in this scope, also through an SDK's client.
@@ -129,6 +174,15 @@ impl Scope {
     fn lineage(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |scope| scope.0.parent.as_ref())
     }
+}
+
+pub(super) fn deadline_passed() -> ModelError {
+    ModelError::refusal(
+        Kind::Timeout,
+        "deadline_exceeded",
+        "the call's deadline passed",
+    )
+    .ending_call()
 }
 
 /// Names a run without keeping it alive.

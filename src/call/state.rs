@@ -13,7 +13,7 @@ use tracing::Span;
 use tracing::field::Empty;
 
 use super::event::Observer;
-use super::scope::{RunId, Scope};
+use super::scope::{RunId, Scope, deadline_passed};
 use super::settings::CallSettings;
 use crate::types::attempt::Attempt;
 use crate::types::error::ModelError;
@@ -125,13 +125,7 @@ impl State {
     }
 
     fn deadline_error(&self) -> ModelError {
-        ModelError::refusal(
-            Kind::Timeout,
-            "deadline_exceeded",
-            "the call's deadline passed",
-        )
-        .because(self.last_failure().as_ref())
-        .ending_call()
+        deadline_passed().because(self.last_failure().as_ref())
     }
 
     fn attempts_error(&self) -> ModelError {
@@ -313,7 +307,7 @@ impl Call {
         let mut state = self.0.state.lock();
         match state.scopes.first() {
             Some(scope) => scope.run_id(),
-            None => state.own_run.get_or_insert_default().run_id(),
+            None => state.own_run.get_or_insert_with(Scope::detached).run_id(),
         }
     }
 

@@ -4,9 +4,11 @@ use http::header::{ACCEPT_ENCODING, AUTHORIZATION};
 
 use super::usage_requests::UsageRequest;
 use crate::dialect::endpoint::Endpoint;
+use crate::dialect::format::Format;
 use crate::dialect::request::{Scan, asks_for_array, asks_for_stream};
 use crate::dialect::text::header;
 use crate::types::payload::HttpRequest;
+use crate::types::usage::Usage;
 
 /// What the request asked for, as far as it bears on the answer.
 #[derive(Clone, Copy, Default)]
@@ -17,6 +19,7 @@ pub(super) struct Asked {
     pub allows_empty: bool,
     pub wants_several_choices: bool,
     pub usage: UsageRequest,
+    output_cap: Option<u32>,
 }
 
 impl Asked {
@@ -36,7 +39,20 @@ impl Asked {
             // A list of prompts gets a choice for each.
             wants_several_choices: scan.choices > 1 || endpoint == Endpoint::Completions,
             usage: UsageRequest::NotNeeded,
+            output_cap: scan.output_cap,
         }
+    }
+
+    /// The format in which to check an answer's tool calls. One good choice makes a good answer, so several are not checked.
+    pub(super) fn format_of_calls(&self) -> Option<Format> {
+        Format::of_endpoint(self.endpoint).filter(|_| !self.wants_several_choices)
+    }
+
+    /// Some servers finish with `tool_calls` where the cap has cut a call, and sampling again would not help.
+    pub(super) fn has_used_cap(&self, usage: Option<Usage>) -> bool {
+        usage
+            .zip(self.output_cap)
+            .is_some_and(|(usage, cap)| usage.output >= cap)
     }
 }
 

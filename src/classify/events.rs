@@ -10,9 +10,11 @@ use super::exchange::Exchange;
 use super::failure::{Failure, own_error};
 use super::progress::Progress;
 use super::reply::Reply;
+use super::timeouts::Delivery;
 use super::usage_requests::UsageRequest;
 use super::watched::Inspect;
 use crate::dialect::answer::summary::{Fault, Shape, Summary, Unreadable, is_keep_alive};
+use crate::dialect::codec::said::AnswerReading;
 use crate::dialect::endpoint::Endpoint;
 use crate::dialect::framing::{Decoder, Frame, Framing, WholeEvents};
 use crate::types::error::ModelError;
@@ -24,6 +26,8 @@ pub(super) struct Events {
     decoder: Decoder,
     status: StatusCode,
     headers: HeaderMap,
+    /// Follows the tool calls of a stream that is held back, and so can still be sampled again.
+    calls: Option<AnswerReading>,
 }
 
 /// What becomes of an event that does not fail its stream.
@@ -52,13 +56,19 @@ impl From<ModelError> for Failing {
 }
 
 impl Events {
-    pub(super) fn new(framing: Framing, head: &Parts) -> Self {
+    pub(super) fn new(framing: Framing, head: &Parts, exchange: &Exchange) -> Self {
+        let is_buffered = exchange.settings.delivery == Delivery::Buffered;
         Self {
             framing,
             whole_events: WholeEvents::new(framing),
             decoder: Decoder::new(framing),
             status: head.status,
             headers: head.headers.clone(),
+            calls: exchange
+                .asked
+                .format_of_calls()
+                .filter(|_| is_buffered)
+                .map(AnswerReading::new),
         }
     }
 
@@ -135,7 +145,7 @@ impl Events {
     }
 
     fn judge(
-        &self,
+        &mut self,
         frame: Frame,
         progress: &mut Progress,
         exchange: &Exchange,
@@ -168,10 +178,26 @@ impl Events {
             _ if is_keep_alive(&name) => Fate::PassedOn,
             _ => self.judge_data(&name, &data, progress, exchange)?,
         };
+        self.calls
+            .take_if(|calls| calls.read_event(&name, &data).is_err());
         if progress.is_over {
-            progress.check_end(exchange)?;
+            self.check_end(progress, exchange)?;
         }
         Ok(fate)
+    }
+
+    fn check_end(&mut self, progress: &Progress, exchange: &Exchange) -> Result<(), ModelError> {
+        progress.check_end(exchange)?;
+        let is_garbled = self
+            .calls
+            .take()
+            .is_some_and(|calls| calls.into_said().has_garbled_call());
+        if !is_garbled || exchange.asked.has_used_cap(progress.counts.usage()) {
+            return Ok(());
+        }
+        let mut reply = Reply::http(exchange.target(), self.status, &self.headers, &[]);
+        reply.is_event = true;
+        exchange.judge(&reply, Some(Failure::garbled_call()))
     }
 
     fn judge_data(
@@ -283,7 +309,7 @@ impl Inspect<Bytes> for Events {
             None => {}
         }
         if !progress.is_over {
-            progress.check_end(exchange)?;
+            self.check_end(progress, exchange)?;
         }
         // Half a binary frame is of no use to anyone.
         Ok(Some(rest).filter(|rest| !rest.is_empty() && self.framing != Framing::Aws))

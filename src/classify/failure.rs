@@ -47,6 +47,14 @@ impl Failure {
         }
     }
 
+    pub(super) fn garbled_call() -> Self {
+        Self::new(
+            Kind::ToolCall,
+            "answer.arguments",
+            "the model wrote a tool call whose arguments are not JSON",
+        )
+    }
+
     pub(super) fn too_deep() -> Self {
         Self::new(
             Kind::ServerError,

@@ -190,7 +190,7 @@ async fn read_events(
         // Whoever reports a later failure as an event must know its format.
         head.extensions.insert(format);
     }
-    let events = Events::new(framing, &head);
+    let events = Events::new(framing, &head, &exchange);
     commit(head, chunks, events, exchange).await
 }
 

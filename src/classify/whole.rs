@@ -7,6 +7,7 @@ use super::exchange::Exchange;
 use super::failure::Failure;
 use super::reply::Reply;
 use crate::dialect::answer::summary::{Shape, Summary, Unreadable};
+use crate::dialect::codec::said::Said;
 use crate::dialect::endpoint::Endpoint;
 use crate::dialect::envelope::Envelope;
 use crate::types::error::ModelError;
@@ -114,6 +115,11 @@ fn on_known_endpoint(
         shape if exchange.is_stray_error(shape, body) => Finding::Error,
         // Vectors come in many shapes, so whatever is not an error passes.
         _ if asked.endpoint == Endpoint::Embeddings => Finding::Good,
+        Shape::Answer
+            if has_garbled_call(body, exchange) && !asked.has_used_cap(summary.counts.usage()) =>
+        {
+            Finding::Failure(Failure::garbled_call())
+        }
         Shape::Answer if summary.has_output || was_meant_empty => Finding::Good,
         Shape::Answer => failure(
             Kind::EmptyResponse,
@@ -128,4 +134,15 @@ fn on_known_endpoint(
             "the response is not an answer in any known format",
         ),
     }
+}
+
+/// Only OpenAI's formats have a whole answer's arguments in a string.
+fn has_garbled_call(body: &[u8], exchange: &Exchange) -> bool {
+    let format = exchange
+        .asked
+        .format_of_calls()
+        .filter(|_| memchr::memmem::find(body, b"\"arguments\"").is_some());
+    format
+        .and_then(|format| Said::read(format, None, body))
+        .is_some_and(|said| said.has_garbled_call())
 }

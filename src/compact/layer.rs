@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -20,7 +21,7 @@ use crate::types::usage::Estimate;
 /// On `context_length`, has a [`Compactor`] shrink the request and tries the same target again.
 ///
 /// Put it between Fallback and Retry. The next target still starts from the whole conversation, and
-/// [`ModelResponse::was_compacted`](crate::ModelResponse::was_compacted) tells the caller what happened.
+/// [`ModelResponse::compacted_body`](crate::ModelResponse::compacted_body) lets the caller keep what was sent.
 ///
 /// ```
 /// use llm_tower::compact::{CompactLayer, DropOldest};
@@ -57,7 +58,7 @@ impl<P: 'static> CompactLayer<P> {
     ) -> Result<S::Response, ModelError>
     where
         S: Service<ModelRequest<P>, Response: Classified, Error: Into<BoxError>> + Clone,
-        P: Clone,
+        P: Clone + Send + Sync,
     {
         let call = request.call().clone();
         let kept_for_others = request.alternatives().unwrap_or_default().targets_left();
@@ -65,6 +66,10 @@ impl<P: 'static> CompactLayer<P> {
         loop {
             let error = match Forward::new(&mut inner, request.clone()).await {
                 Err(error) if error.kind() == Kind::ContextLength => error,
+                Ok(mut response) if rounds_left < self.max_rounds => {
+                    response.info().set_compacted(for_caller(request));
+                    return Ok(response);
+                }
                 result => return result,
             };
             if rounds_left == 0 || call.attempts_left() <= kept_for_others {
@@ -103,6 +108,14 @@ impl<P: 'static> CompactLayer<P> {
         };
         request.set_estimate(request.given_estimate().map(shrunk));
         true
+    }
+}
+
+/// An HTTP request also has the provider's key, so the caller gets only its body.
+fn for_caller<P: Send + Sync + 'static>(request: ModelRequest<P>) -> Arc<dyn Any + Send + Sync> {
+    match request.http() {
+        Some(http) => Arc::new(http.body().clone()),
+        None => Arc::new(request.into_payload()),
     }
 }
 

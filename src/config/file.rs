@@ -33,6 +33,8 @@ pub(super) struct File {
     pub spending: Spending,
     pub hedge: Option<Hedge>,
     pub compaction: Option<Compaction>,
+    pub validation: Option<Spanned<Validation>>,
+    pub mending: Mending,
     pub redis: Option<Spanned<Redis>>,
 }
 
@@ -212,6 +214,18 @@ pub(super) struct Hedge {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Compaction {
     pub max_rounds: Option<Count>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Validation {
+    pub max_rounds: Option<u32>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Mending {
+    pub enabled: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]

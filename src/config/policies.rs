@@ -11,6 +11,7 @@ use crate::classify::timeouts::Timeouts;
 use crate::compact::drop_oldest::DropOldest;
 use crate::compact::layer::CompactLayer;
 use crate::hedge::layer::HedgeLayer;
+use crate::mend::layer::MendLayer;
 use crate::retry::layer::RetryLayer;
 use crate::retry::policy::RetryPolicy;
 use crate::retry::strategy::Strategy;
@@ -63,6 +64,8 @@ pub(super) fn apply(
     let compact = file.compaction.as_ref().map(|it| {
         CompactLayer::new(DropOldest).given(it.max_rounds, |layer, n| layer.max_rounds(n.0))
     });
+    let stack = validate(stack, file, source)?
+        .mend(|layer| layer.given(file.mending.enabled, MendLayer::builtin));
     join_fleet(
         stack
             .given(hedge, StackLayer::hedge)
@@ -70,6 +73,29 @@ pub(super) fn apply(
         file,
         source,
     )
+}
+
+#[cfg(feature = "validate")]
+fn validate(stack: StackLayer, file: &File, _: Source<'_>) -> Result<StackLayer, ConfigError> {
+    use crate::validate::layer::ValidateLayer;
+
+    let section = file.validation.as_ref().map(|section| section.get_ref());
+    let layer = section.map(|section| {
+        ValidateLayer::default().given(section.max_rounds, ValidateLayer::max_rounds)
+    });
+    Ok(stack.given(layer, StackLayer::validate))
+}
+
+#[cfg(not(feature = "validate"))]
+fn validate(stack: StackLayer, file: &File, source: Source<'_>) -> Result<StackLayer, ConfigError> {
+    match &file.validation {
+        Some(section) => Err(source.error(
+            section.span(),
+            "validation",
+            "it needs the feature `validate`",
+        )),
+        None => Ok(stack),
+    }
 }
 
 fn classify(file: &File, source: Source<'_>) -> Result<ClassifyLayer, ConfigError> {

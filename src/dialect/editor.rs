@@ -97,18 +97,15 @@ impl EventWriter {
     }
 
     /// Writes a whole answer in the place of events.
-    #[cfg(feature = "translate")]
     pub(crate) fn write_unframed(&mut self, body: &[u8]) {
         self.bytes.extend_from_slice(body);
     }
 
     /// Writes what only shows that the stream is alive.
-    #[cfg(feature = "translate")]
     pub(crate) fn write_comment(&mut self) {
         self.bytes.extend_from_slice(b": ping\n\n");
     }
 
-    #[cfg(feature = "translate")]
     pub(crate) fn is_empty(&self) -> bool {
         self.bytes.is_empty()
     }

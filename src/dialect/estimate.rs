@@ -21,7 +21,7 @@ const MEDIA_KEYS: &[&str] = &[
     "signature", "encrypted_content", "thoughtSignature", "thought_signature", "redactedContent",
 ];
 
-pub(super) fn input_tokens(body: &[u8]) -> u32 {
+pub(crate) fn input_tokens(body: &[u8]) -> u32 {
     let mut text_bytes = 0;
     let mut media = 0;
     let mut was_encoded = false;

@@ -61,7 +61,6 @@ impl Format {
         }
     }
 
-    #[cfg_attr(not(feature = "translate"), expect(dead_code))]
     pub(crate) fn framing(self) -> Framing {
         match self {
             Self::Converse => Framing::Aws,

@@ -66,7 +66,6 @@ impl<'a> Json<'a> {
     }
 
     /// A string's text. `None` for anything else, and for half a surrogate pair.
-    #[cfg(feature = "translate")]
     pub(crate) fn text(self) -> Option<Cow<'a, str>> {
         if self.0.starts_with('"') && !self.0.contains('\\') {
             return Some(self.word().into());
@@ -144,7 +143,6 @@ impl<'a> Fields<'a> {
     }
 
     /// A field under its name in camel case or in snake case, both of which Gemini takes.
-    #[cfg(feature = "translate")]
     pub(crate) fn either_case(&self, camel_case: &str) -> Json<'a> {
         let mut fields = self.present();
         let found = fields.find(|(key, _)| is_key(key.as_bytes(), camel_case));

@@ -3,6 +3,7 @@
 use super::format::Format;
 use super::repair::Repairs;
 use crate::types::error::ModelError;
+use crate::types::payload::HttpRequest;
 
 /// Marks a request that is addressed to a provider of another format, until it is translated.
 #[derive(Clone, Copy)]
@@ -21,5 +22,15 @@ impl Mismatch {
         ModelError::unsupported(
             "another format than its own; add `TranslateLayer` (feature `translate`) below Fallback",
         )
+    }
+}
+
+impl Format {
+    /// The format of a request's body. Above Translate, its path can already be another's.
+    pub(crate) fn of_caller(request: &HttpRequest) -> Option<Self> {
+        match request.extensions().get::<Mismatch>() {
+            Some(mismatch) => Some(mismatch.from),
+            None => Self::of(request),
+        }
     }
 }

@@ -7,7 +7,10 @@ pub(crate) mod answer;
 pub(crate) mod api;
 mod aws_frames;
 pub(crate) mod billing;
-#[cfg(feature = "translate")]
+#[cfg_attr(
+    not(feature = "validate"),
+    expect(dead_code, reason = "Classify only reads answers")
+)]
 pub(crate) mod codec;
 pub(crate) mod echo;
 pub(crate) mod editor;
@@ -21,6 +24,7 @@ pub(crate) mod framing;
 mod from_http;
 pub(crate) mod json;
 pub(crate) mod judge;
+pub(crate) mod mends;
 pub(crate) mod mismatch;
 pub(crate) mod object;
 pub(crate) mod presets;
@@ -34,6 +38,7 @@ pub(crate) mod rules;
 pub(crate) mod span;
 pub(crate) mod stored;
 pub(crate) mod text;
+pub(crate) mod turns;
 pub(crate) mod usage;
 pub(crate) mod usage_request;
 pub(crate) mod wait;

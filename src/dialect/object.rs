@@ -57,6 +57,30 @@ impl Object {
         self
     }
 
+    /// Edits a field that is an object, and says whether `edit` changed it.
+    pub(crate) fn edit(&mut self, key: &str, edit: impl FnOnce(&mut Self) -> bool) -> bool {
+        let Some(mut inner) = self.get::<Self>(key) else {
+            return false;
+        };
+        let changed = edit(&mut inner);
+        if changed {
+            self.set(key, inner);
+        }
+        changed
+    }
+
+    /// The same, for each object of a list.
+    pub(crate) fn edit_each(&mut self, key: &str, mut edit: impl FnMut(&mut Self) -> bool) -> bool {
+        let mut items = self.objects(key);
+        let changed = items
+            .iter_mut()
+            .fold(false, |changed, item| edit(item) | changed);
+        if changed {
+            self.set(key, items);
+        }
+        changed
+    }
+
     pub(crate) fn remove(&mut self, key: &str) -> Option<Box<RawValue>> {
         self.0.shift_remove(key)
     }

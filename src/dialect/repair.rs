@@ -171,7 +171,7 @@ impl Repairs {
         if self.quirks.contains(&Quirk::UserAfterTool) {
             changed |= separate_user_from_tool(&mut body);
         }
-        if edit_each(&mut body, "messages", |message| self.message(message)) || changed {
+        if body.edit_each("messages", |message| self.message(message)) || changed {
             set_body(request, body.to_bytes());
         }
         Ok(())
@@ -193,7 +193,7 @@ impl Repairs {
             changed |= lift_thinking_chunks(message);
         }
         let mut is_first = true;
-        changed |= edit_each(message, "tool_calls", |call| {
+        changed |= message.edit_each("tool_calls", |call| {
             let needs_signature =
                 std::mem::take(&mut is_first) && call.raw("extra_content").is_none();
             self.ids.mend(call, "id")
@@ -248,7 +248,9 @@ impl Repairs {
                 | self.ids.mend(block, "tool_use_id")
         };
         let changed = blocks.iter_mut().fold(false, mend) || blocks.len() < count;
-        if changed {
+        if changed && blocks.is_empty() {
+            message.set("content", FILLER);
+        } else if changed {
             message.set("content", blocks);
         }
         changed
@@ -338,16 +340,4 @@ fn drop_foreign_reasoning(request: &mut HttpRequest) {
 
 fn remove(holder: &mut Object, keys: &[&str]) -> bool {
     keys.iter().filter_map(|key| holder.remove(key)).count() > 0
-}
-
-/// Edits each object of a list, and says whether any changed.
-fn edit_each(holder: &mut Object, key: &str, mut edit: impl FnMut(&mut Object) -> bool) -> bool {
-    let mut items = holder.objects(key);
-    let changed = items
-        .iter_mut()
-        .fold(false, |changed, item| edit(item) | changed);
-    if changed {
-        holder.set(key, items);
-    }
-    changed
 }

@@ -91,7 +91,7 @@ impl Scan {
     }
 
     /// The same, without remembering it.
-    pub(super) fn peek(request: &HttpRequest) -> Cow<'_, Self> {
+    pub(crate) fn peek(request: &HttpRequest) -> Cow<'_, Self> {
         let body = request.body();
         match request.extensions().get::<Self>() {
             Some(known) if std::ptr::eq(&*known.body, &**body) => Cow::Borrowed(known),

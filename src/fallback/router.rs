@@ -176,6 +176,48 @@ impl<P: 'static> Router<P> {
 }
 
 impl<P: Clone + 'static> Router<P> {
+    /// A copy of a request for one of a route's targets, for a caller that makes the attempts itself.
+    pub(crate) fn copy_for(
+        &self,
+        route: &Target,
+        target: &Target,
+        request: &ModelRequest<P>,
+    ) -> Result<ModelRequest<P>, ModelError> {
+        let index = self.routes.find(route)?;
+        let found = index.and_then(|index| {
+            let mut destinations = self.route(index).destinations.iter();
+            Some((
+                index,
+                destinations.find(|it| it.target() == target.listed())?,
+            ))
+        });
+        let mut copy = request.clone_for(target.listed());
+        let Some((index, destination)) = found else {
+            // It may have been stored before the routes were changed.
+            return Err(
+                ModelError::unsupported("the request, since the route does not have it")
+                    .with_target(target.clone()),
+            );
+        };
+        if let Some(skipped) = self
+            .ineligible(index, &mut copy)
+            .into_iter()
+            .find(|it| it.target == *destination.target())
+        {
+            return Err(ModelError::unsupported(skipped.reason).with_target(skipped.target));
+        }
+        destination
+            .apply(&mut copy)
+            .map_err(|error| error.with_target(target.clone()))?;
+        if let Some(http) = copy
+            .http_mut()
+            .filter(|_| self.clients_provider.as_deref() != Some(target.provider()))
+        {
+            http.extensions_mut().insert(ForeignToClient);
+        }
+        Ok(copy)
+    }
+
     /// Whether a destination's hooks turn the request into one that must not be raced. It runs them on a copy.
     pub(super) fn hooks_forbid_race(
         &self,

@@ -7,11 +7,11 @@ use tokio::time::Instant;
 
 use super::advice::{Advice, Ladder};
 use super::report::{Blocked, Outcome, ToolReport};
-use super::settings::{Settings, Tool};
-use super::state::State;
+use super::running::{RunningTool, Shared};
+use super::settings::Tool;
 use crate::breaker::thresholds::Thresholds;
 
-/// A breaker for each tool, and one streak across all of them. Clones share the state.
+/// A breaker for each tool, and one streak across all of them. Clones share the state and the settings.
 ///
 /// Three failures block a tool for 30 s, and two successes then close its circuit.
 ///
@@ -26,70 +26,100 @@ use crate::breaker::thresholds::Thresholds;
 /// assert_eq!(tools.advice().step, Step::AskUser);
 /// ```
 #[derive(Clone, Default)]
-pub struct ToolBreakers {
-    pub(super) settings: Arc<Settings>,
-    pub(super) state: Arc<Mutex<State>>,
-}
+pub struct ToolBreakers(Arc<Mutex<Shared>>);
 
 impl ToolBreakers {
     /// Sets the failures that block a tool, for how long, and the successes that then close its circuit.
     #[must_use]
-    pub fn thresholds(mut self, failures: u32, open_for: Duration, successes: u32) -> Self {
-        Arc::make_mut(&mut self.settings).thresholds =
-            Thresholds::fixed(failures, open_for, successes);
+    pub fn thresholds(self, failures: u32, open_for: Duration, successes: u32) -> Self {
+        self.0.lock().settings.thresholds = Thresholds::fixed(failures, open_for, successes);
         self
     }
 
     /// Describes a tool.
     #[must_use]
-    pub fn tool(mut self, name: impl Into<String>, tool: Tool) -> Self {
-        Arc::make_mut(&mut self.settings)
-            .tools
-            .insert(name.into(), tool);
+    pub fn tool(self, name: impl Into<String>, tool: Tool) -> Self {
+        self.register(name, tool);
         self
+    }
+
+    /// The same, for a tool that turns up while the agent runs.
+    pub fn register(&self, name: impl Into<String>, tool: Tool) {
+        self.0.lock().settings.tools.insert(name.into(), tool);
+    }
+
+    /// Adds to what is known of a tool.
+    #[cfg(feature = "mcp")]
+    pub(super) fn describe(&self, name: &str, add: impl FnOnce(&mut Tool)) {
+        add(self
+            .0
+            .lock()
+            .settings
+            .tools
+            .entry(name.to_owned())
+            .or_default());
+    }
+
+    pub(super) fn is_repeatable(&self, tool: &str) -> bool {
+        self.0.lock().settings.tool(tool).repeatable
     }
 
     /// Sets the advice.
     #[must_use]
-    pub fn ladder(mut self, ladder: Ladder) -> Self {
-        Arc::make_mut(&mut self.settings).ladder = ladder;
+    pub fn ladder(self, ladder: Ladder) -> Self {
+        self.0.lock().settings.ladder = ladder;
         self
     }
 
     /// Asks to run a tool. A refusal lengthens the streak. Follow each `Ok` with a [`record`](Self::record).
+    ///
+    /// It reserves nothing, so several callers can try a recovering tool at once. [`begin`](Self::begin) admits one.
     pub fn can_execute(&self, tool: &str) -> Result<(), Blocked> {
-        self.state
-            .lock()
-            .admit(tool, true, &self.settings, Instant::now())
-            .map(drop)
+        let Shared { settings, state } = &mut *self.0.lock();
+        state.ask(tool, settings, Instant::now())
+    }
+
+    /// Admits one call of a tool. While a circuit recovers, only one call at a time is admitted.
+    pub fn begin(&self, tool: &str) -> Result<RunningTool, Blocked> {
+        let Shared { settings, state } = &mut *self.0.lock();
+        let tickets = state.admit(tool, settings, Instant::now())?;
+        Ok(RunningTool {
+            shared: self.0.clone(),
+            tool: tool.to_owned(),
+            tickets,
+            outcome: None,
+        })
     }
 
     /// Reports how a call went.
     pub fn record(&self, tool: &str, outcome: Outcome) {
-        let mut state = self.state.lock();
+        let Shared { settings, state } = &mut *self.0.lock();
         let now = Instant::now();
-        let tickets = state.claim(tool, &self.settings, now);
-        state.record(tool, tickets, Some(outcome), &self.settings, now);
+        let tickets = state.claim(tool, settings, now);
+        state.record(tool, tickets, Some(outcome), settings, now);
     }
 
     /// What the agent should do now.
     pub fn advice(&self) -> Advice {
-        self.state.lock().advice(&self.settings, Instant::now())
+        let shared = self.0.lock();
+        shared.state.advice(&shared.settings, Instant::now())
     }
 
     /// The streak, the troubled tools and the cascade factor.
     pub fn report(&self) -> ToolReport {
-        self.state.lock().report(&self.settings, Instant::now())
+        let shared = self.0.lock();
+        shared.state.report(&shared.settings, Instant::now())
     }
 
     /// Closes one tool's circuit, and its server's.
     pub fn reset(&self, tool: &str) {
-        self.state.lock().reset(tool, &self.settings);
+        let Shared { settings, state } = &mut *self.0.lock();
+        state.reset(tool, settings);
     }
 
     /// Closes every circuit, and clears the streak and the counts.
     pub fn reset_all(&self) {
-        self.state.lock().reset_all();
+        self.0.lock().state.reset_all();
     }
 }
 

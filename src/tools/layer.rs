@@ -1,17 +1,18 @@
+use std::pin::pin;
 use std::task::{Context, Poll};
 
-use futures_util::future::BoxFuture;
-use tokio::time::Instant;
+use futures_util::future::{BoxFuture, Either, select};
 use tower::{BoxError, Layer, Service, ServiceExt};
 
 use super::breakers::ToolBreakers;
 use super::report::Outcome;
-use super::state::Tickets;
 use crate::call::hook::contain;
 use crate::call::layer::inner_accessors;
+use crate::call::scope::Scope;
 use crate::retry::strategy::Strategy;
 
-/// [`ToolBreakers`] over any tool service. A refused call fails with a [`Blocked`](super::Blocked).
+/// [`ToolBreakers`] over any tool service. A refused call fails with a [`Blocked`](super::Blocked). A call whose
+/// [`Scope`] ends is dropped, and fails with that scope's [`ModelError`](crate::ModelError).
 ///
 /// ```
 /// use llm_tower::tools::{Outcome, ToolBreakers, ToolLayer};
@@ -68,27 +69,6 @@ pub struct GuardedTools<S, N, J> {
     layer: ToolLayer<N, J>,
 }
 
-/// Records the outcome when dropped, so that a probe that is cancelled frees its slot.
-struct Running {
-    breakers: ToolBreakers,
-    tool: String,
-    tickets: Tickets,
-    outcome: Option<Outcome>,
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let ToolBreakers { settings, state } = &self.breakers;
-        state.lock().record(
-            &self.tool,
-            self.tickets,
-            self.outcome,
-            settings,
-            Instant::now(),
-        );
-    }
-}
-
 inner_accessors!(GuardedTools<S, N, J>);
 
 impl<S, R, N, J> Service<R> for GuardedTools<S, N, J>
@@ -121,32 +101,31 @@ where
         let breakers = breakers.clone();
         let judge = judge.clone();
         let strategy = strategy.clone();
-        Box::pin(async move {
+        let scope = Scope::current();
+        let work = async move {
             let tool = tool?;
-            let tickets =
-                breakers
-                    .state
-                    .lock()
-                    .admit(&tool, false, &breakers.settings, Instant::now())?;
-            let is_repeatable = breakers.settings.tool(&tool).repeatable;
-            let mut running = Running {
-                breakers,
-                tool,
-                tickets,
-                outcome: None,
-            };
+            let mut running = breakers.begin(&tool)?;
+            let is_repeatable = breakers.is_repeatable(&tool);
             let mut attempt = 0;
             loop {
                 let result = inner.clone().oneshot(request.clone()).await;
                 let outcome = *running.outcome.insert(judge(&result));
-                if !(is_repeatable
-                    && matches!(outcome, Outcome::TimedOut | Outcome::Unreachable)
-                    && strategy.should_retry(attempt))
-                {
+                let may_pass = matches!(outcome, Outcome::TimedOut | Outcome::Unreachable);
+                if !(is_repeatable && may_pass && strategy.should_retry(attempt)) {
                     return result.map_err(Into::into);
                 }
                 tokio::time::sleep(strategy.delay(attempt, fastrand::f64())).await;
                 attempt += 1;
+            }
+        };
+        Box::pin(async move {
+            let Some(scope) = Scope::current().or(scope) else {
+                return work.await;
+            };
+            // The scope comes first, so that a tool never starts in one that has ended.
+            match select(pin!(scope.ended()), pin!(work)).await {
+                Either::Left((error, _)) => Err(error.into()),
+                Either::Right((result, _)) => result,
             }
         })
     }

@@ -117,27 +117,26 @@ impl State {
         })
     }
 
-    /// With `only_probes`, closed circuits give no ticket, and take the result in the order that it comes.
+    /// A refusal lengthens the streak.
+    pub(super) fn ask(
+        &mut self,
+        tool: &str,
+        settings: &Settings,
+        now: Instant,
+    ) -> Result<(), Blocked> {
+        self.check(tool, settings, now)
+            .inspect_err(|_| self.lengthen(tool, settings))
+    }
+
     pub(super) fn admit(
         &mut self,
         tool: &str,
-        only_probes: bool,
         settings: &Settings,
         now: Instant,
     ) -> Result<Tickets, Blocked> {
-        self.check(tool, settings, now)
-            .inspect_err(|_| self.lengthen(tool, settings))?;
+        self.ask(tool, settings, now)?;
         let breakers = self.breakers(tool, settings);
-        let needs_ticket = |breaker: &&mut Breaker| {
-            !only_probes || breaker.circuit.state() != CircuitState::Closed
-        };
-        Ok(breakers.map(|breaker| {
-            breaker
-                .filter(needs_ticket)?
-                .circuit
-                .admit(Need::Ordinary, || now)
-                .ok()
-        }))
+        Ok(breakers.map(|breaker| breaker?.circuit.admit(Need::Ordinary, || now).ok()))
     }
 
     pub(super) fn claim(&mut self, tool: &str, settings: &Settings, now: Instant) -> Tickets {

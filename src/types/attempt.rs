@@ -51,6 +51,10 @@ pub enum Action {
     FellBack(Target),
     /// Tried the same target with a smaller request.
     Compacted,
+    /// Tried the same target with the change that its refusal asked for.
+    Mended,
+    /// Showed the same target its answer and what was wrong with it.
+    AskedAgain,
     /// Nothing more.
     Stopped,
 }
@@ -74,6 +78,8 @@ impl fmt::Display for Attempt {
             Action::Retried(delay) => write!(f, " -> retried after {}", rounded(*delay)),
             Action::FellBack(target) => write!(f, " -> fell back to {target}"),
             Action::Compacted => f.write_str(" -> compacted"),
+            Action::Mended => f.write_str(" -> mended"),
+            Action::AskedAgain => f.write_str(" -> asked again"),
             Action::Stopped => f.write_str(" -> stopped"),
         }
     }

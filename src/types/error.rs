@@ -21,7 +21,8 @@ const MAX_SOURCES: usize = 32;
 
 /// The error of every layer: what went wrong, where, and all that was tried.
 ///
-/// `{}` prints one line and `{:#}` adds a timeline of attempts. Neither shows a key or a prompt.
+/// `{}` prints one line and `{:#}` adds a timeline of attempts. Neither shows a key or a prompt. It saves and
+/// loads through serde, without its source. What is saved has the provider's response, which can quote the prompt.
 ///
 /// An application's own errors pass through the layers untouched:
 ///
@@ -376,6 +377,11 @@ impl ModelError {
             None if self.is_refusal() || !self.is_retryable() => Resume::Never,
             None => Resume::After(self.retry_after().unwrap_or_default()),
         }
+    }
+
+    /// What a layer has said of that, if any has.
+    pub(super) fn stated_resume(&self) -> Option<Resume> {
+        self.0.resume
     }
 
     /// The least wait before this target is worth calling again.

@@ -51,6 +51,8 @@ pub enum Kind {
     Cancelled,
     /// The application's own error.
     Local,
+    /// The answer does not match the request's schema, or fails the application's check.
+    InvalidAnswer,
 }
 
 /// A coarse grouping of [`Kind`]s, for dashboards.
@@ -91,6 +93,7 @@ impl Kind {
             Self::BudgetExceeded => "budget_exceeded",
             Self::Cancelled => "cancelled",
             Self::Local => "local",
+            Self::InvalidAnswer => "invalid_answer",
         }
     }
 }

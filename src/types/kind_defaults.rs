@@ -174,7 +174,7 @@ impl Kind {
                 status: StatusCode::PAYLOAD_TOO_LARGE,
                 ..BAD_REQUEST
             },
-            Self::Unknown => KindDefaults {
+            Self::Unknown | Self::InvalidAnswer => KindDefaults {
                 may_be_billed: true,
                 ..FINAL
             },

@@ -14,6 +14,7 @@ pub(crate) mod payload;
 pub(crate) mod price;
 pub(crate) mod quota;
 pub(crate) mod state_map;
+mod stored_error;
 pub(crate) mod target;
 pub(crate) mod time;
 pub(crate) mod usage;

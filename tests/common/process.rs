@@ -87,7 +87,7 @@ static GATEWAY: LazyLock<String> = LazyLock::new(|| build_example("gateway"));
 static BATCH: LazyLock<String> = LazyLock::new(|| build_example("batch"));
 
 /// Returns the path of the program.
-fn build_example(name: &str) -> String {
+pub fn build_example(name: &str) -> String {
     let profile = if cfg!(debug_assertions) {
         "dev"
     } else {

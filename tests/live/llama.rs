@@ -14,6 +14,18 @@ pub struct Llama {
 impl Llama {
     /// A server that may not be listening yet.
     pub fn spawn(port: u16, window: u32) -> Self {
+        Self::spawn_with(port, window, &[])
+    }
+
+    /// A server whose model calls tools.
+    pub async fn start_with_tools(window: u32) -> Self {
+        let template = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/live/tools.jinja");
+        Self::spawn_with(free_port(), window, &["--chat-template-file", template])
+            .loaded()
+            .await
+    }
+
+    fn spawn_with(port: u16, window: u32, more_options: &[&str]) -> Self {
         let [server, model] =
             ["LLAMA_SERVER", "LLAMA_MODEL"].map(|name| std::env::var(name).expect(name));
         let options =
@@ -22,7 +34,8 @@ impl Llama {
             process: Process::quiet(
                 Command::new(server)
                     .args(["-m", &model])
-                    .args(options.split(' ')),
+                    .args(options.split(' '))
+                    .args(more_options),
             ),
             port,
             window,

@@ -11,7 +11,7 @@ const TIERS: [&str; 6] = [
     "call",
     "dialect",
     "provider fleet",
-    "classify retry fallback hedge limit breaker budget compact translate authorize observe",
+    "classify retry fallback hedge limit breaker budget compact mend validate translate authorize observe",
     "stack plugin config adapter testing tools decision",
 ];
 
@@ -129,5 +129,8 @@ fn only_the_log_reads_a_rules_name() {
         .filter(|(_, code)| code.contains(".rule()"))
         .map(|it| it.0)
         .collect();
-    assert_eq!(readers, ["call::event", "types::error"]);
+    assert_eq!(
+        readers,
+        ["call::event", "types::error", "types::stored_error"]
+    );
 }

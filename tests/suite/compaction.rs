@@ -1,4 +1,4 @@
-use llm_tower::compact::{CompactLayer, Compactor, DropOldest, conflict};
+use llm_tower::compact::{CompactLayer, Compactor, DropOldest, Summarize, conflict};
 
 use crate::common::*;
 
@@ -178,4 +178,151 @@ async fn an_instruction_beside_a_tool_result_outlives_the_result() {
         places.is_sorted() && !text.contains("\"one\"") && !text.contains("\"two\""),
         "{text}"
     );
+}
+
+/// A model with a window of 2,000 tokens, which counts three bytes as one.
+fn small_window(received: &testing::Received) -> Answer {
+    match received.request.body().len() / 3 {
+        tokens @ 2_001.. => Answer::error(
+            400,
+            &format!("prompt is too long: {tokens} tokens > 2000 maximum"),
+        ),
+        _ => Answer::text("Noted."),
+    }
+}
+
+fn long_history() -> Vec<Value> {
+    let exchange = |number| {
+        [
+            ("user", format!("Fact {number}. {}", "word ".repeat(80))),
+            ("assistant", "Noted.".into()),
+        ]
+    };
+    (0..60)
+        .flat_map(exchange)
+        .map(|(role, content)| json!({"role": role, "content": content}))
+        .collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_that_keeps_the_compacted_turns_overflows_once() {
+    let provider = ScriptedProvider::default().respond("a", small_window);
+    let client = stack("a")
+        .compact(CompactLayer::new(DropOldest))
+        .layer(provider.clone());
+    let mut messages = long_history();
+    for _ in 0..10 {
+        messages.push(json!({"role": "user", "content": "And now?"}));
+        let response = send(&client, request_to("a", json!({"messages": messages})))
+            .await
+            .unwrap();
+        if let Some(body) = response.compacted_body() {
+            messages = serde_json::from_slice::<Value>(body).unwrap()["messages"]
+                .as_array()
+                .unwrap()
+                .clone();
+        }
+        messages.push(json!({"role": "assistant", "content": "Noted."}));
+    }
+    assert_eq!(provider.calls("a"), 11);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_oversized_result_is_shortened_in_one_round_in_every_format() {
+    let (ask, log) = (
+        "Read it",
+        format!("FIRST {} LAST", "é \"line\"\n".repeat(9_000)),
+    );
+    let user = json!({"role": "user", "content": ask});
+    for (path, body) in [
+        (
+            "/chat/completions",
+            json!({"messages": [user, {"role": "assistant"}, {"role": "tool", "content": log}]}),
+        ),
+        (
+            "/messages",
+            json!({"messages": [user, {"role": "assistant"}, {"role": "user", "content": [{"type": "tool_result", "content": log}]}]}),
+        ),
+        (
+            "/responses",
+            json!({"input": [user, {"type": "function_call"}, {"type": "function_call_output", "output": log}]}),
+        ),
+        (
+            "/models/a:generateContent",
+            json!({"contents": [{"parts": [{"text": ask}]}, {"role": "model"}, {"parts": [{"functionResponse": {"response": {"output": log}}}]}]}),
+        ),
+        (
+            "/model/a/converse",
+            json!({"messages": [user, {"role": "assistant"}, {"role": "user", "content": [{"toolResult": {"content": [{"text": log}]}}]}]}),
+        ),
+    ] {
+        let provider = ScriptedProvider::default().respond("a", small_window);
+        let request = ModelRequest::new(
+            target("a"),
+            http::Request::post(path)
+                .body(body.to_string().into())
+                .unwrap(),
+        );
+        send(
+            &stack("a")
+                .compact(CompactLayer::new(DropOldest))
+                .layer(provider.clone()),
+            request,
+        )
+        .await
+        .expect(path);
+        let sent = sent_json(&provider, "a").to_string();
+        assert!(
+            provider.calls("a") == 2
+                && [ask, "FIRST", "left out", "LAST"]
+                    .iter()
+                    .all(|it| sent.contains(it)),
+            "{sent}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_dropped_turn_is_summarized_by_a_model_with_the_same_small_window() {
+    let provider = ScriptedProvider::default().respond("a", small_window);
+    let budgeted = stack("a").budget(BudgetLayer::new([
+        budget::Budget::tokens("cap", 90_000).per_tenant()
+    ]));
+    let summarize = Summarize::new(budgeted.layer(provider.clone()), "chat");
+    let client = budgeted
+        .clone()
+        .compact(CompactLayer::new(summarize))
+        .layer(provider.clone());
+    let mut messages = long_history();
+    messages.push(json!({"role": "user", "content": "And now?"}));
+    send(
+        &client,
+        request_to("a", json!({"messages": messages})).with_tenant("one"),
+    )
+    .await
+    .unwrap();
+
+    let later: Vec<String> = provider.received("a")[1..]
+        .iter()
+        .map(|it| String::from_utf8_lossy(it.request.body()).into())
+        .collect();
+    let facts = (0..60)
+        .filter(|number| later.concat().contains(&format!("Fact {number}.")))
+        .count();
+    assert!(
+        facts >= 59,
+        "only one that a piece's end splits may be missed: {facts}"
+    );
+    assert!(
+        sent_json(&provider, "a")["messages"][0]["content"]
+            .as_str()
+            .unwrap()
+            .starts_with("A summary")
+    );
+    let spent = budgeted
+        .accounts()
+        .unwrap()
+        .spent_by_tenant("cap", "one")
+        .await;
+    assert_eq!(spent, Some(15.0 * later.len() as f64));
 }

@@ -1,4 +1,5 @@
 use llm_tower::decision::{Decider, Decision};
+use llm_tower::fallback::Cheapest;
 use llm_tower::retry::Reason;
 
 use crate::common::*;
@@ -29,6 +30,29 @@ fn a_decision_needs_no_runtime_and_survives_serde() {
     );
 }
 
+fn random_route(random: &mut fastrand::Rng) -> Route {
+    let cheapest = "abcde"
+        .chars()
+        .zip(1..)
+        .fold(Cheapest::default(), |order, (model, price)| {
+            order.price(
+                target(&model.to_string()),
+                budget::Price::per_million(price.into(), 0.0),
+            )
+        });
+    let mut route = Route::default().on(Kind::ContextLength, [target("large")]);
+    let mut models = "abcde"[..random.usize(1..=5)].chars().peekable();
+    while models.peek().is_some() {
+        let members: Vec<Target> = models
+            .by_ref()
+            .take(random.usize(1..4))
+            .map(|model| target(&model.to_string()))
+            .collect();
+        route = route.pool_with(members, cheapest.clone());
+    }
+    route
+}
+
 #[tokio::test(start_paused = true)]
 async fn the_decider_and_the_layers_take_the_same_path() {
     use Kind::*;
@@ -41,16 +65,18 @@ async fn the_decider_and_the_layers_take_the_same_path() {
         ContextLength,
         ContentFiltered,
         RateLimited,
+        Overloaded,
     ];
-    for seed in 0..300 {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let failures: Vec<_> = (0..12)
-            .map(|_| ModelError::new(random.choice(kinds).unwrap(), "no"))
-            .collect();
-        let (route, script) = (
-            route("abc").on(ContextLength, [target("large")]),
-            Mutex::new(failures.iter().cloned()),
-        );
+    let mut revisits = 0;
+    for seed in 0..3_000 {
+        let random = &mut fastrand::Rng::with_seed(seed);
+        let failure = |_| match random.choice([0, 0, 0, 1, 20, 100, 900]).unwrap() {
+            0 => ModelError::new(random.choice(kinds).unwrap(), "no"),
+            wait => ModelError::new(RateLimited, "wait")
+                .with_retry_after(secs(wait) + ms(random.u64(..100))),
+        };
+        let failures: Vec<ModelError> = (0..12).map(failure).collect();
+        let (route, script) = (random_route(random), Mutex::new(failures.iter().cloned()));
         let failing = service_fn(|_| {
             std::future::ready(Err::<http::Response<String>, _>(
                 script.lock().unwrap().next().unwrap(),
@@ -58,35 +84,99 @@ async fn the_decider_and_the_layers_take_the_same_path() {
         });
         let steady =
             |policy: RetryPolicy, kind| policy.on(kind, Strategy::for_kind(kind).jitter(0.0));
-        let retry = RetryLayer::new(kinds.into_iter().fold(RetryPolicy::default(), steady));
+        let policy = kinds.into_iter().fold(RetryPolicy::default(), steady);
         let client = FallbackLayer::new(route.clone())
-            .layer(retry.layer(ClassifyLayer::default().layer(failing)));
+            .layer(RetryLayer::new(policy.clone()).layer(ClassifyLayer::default().layer(failing)));
         let taken = call(&client).await.unwrap_err();
 
-        let (decider, mut decided, mut next) = (decider(route), Vec::new(), Some(target("a")));
-        while let Some(target) = next {
-            let decision = decider.decide(&failures[decided.len()], &target, &decided, 0.0);
-            next = if decision.retry {
-                Some(target)
-            } else {
-                decision.fallback
-            };
-            decided.push(decision.attempt);
+        let decider = Decider::new(policy, FallbackLayer::new(route), "chat");
+        let mut decided = Vec::new();
+        let mut next = Some(decider.first(&request(), 0.0));
+        while let Some(Ok(addressed)) = next {
+            // An executor stores each failure, and decides in a later step.
+            let stored = serde_json::from_value(json!(failures[decided.len()])).unwrap();
+            let decision = decider.decide(&stored, addressed.target(), &decided, 0.0);
+            next = decider.apply(&decision, &request());
+            let mut attempt = decision.attempt;
+            // The layers drew their own jitter, which can change whose wait ends first.
+            let own = taken.attempts().get(decided.len()).map(|it| &it.action);
+            if let (Action::Retried(delay), Some(Action::Retried(own))) = (&mut attempt.action, own)
+            {
+                assert!(own.abs_diff(*delay) <= secs(1), "seed {seed}: {taken:#}");
+                *delay = *own;
+            }
+            decided.push(attempt);
         }
         let path = |attempts: &[Attempt]| {
-            attempts
-                .iter()
-                .map(|it| (it.target.clone(), it.action.clone()))
-                .collect::<Vec<_>>()
+            let step = |it: &Attempt| {
+                format!(
+                    "{}{}",
+                    it.target.model(),
+                    if matches!(it.action, Action::Retried(_)) {
+                        "+"
+                    } else {
+                        " "
+                    }
+                )
+            };
+            attempts.iter().map(step).collect::<String>()
         };
-        // The layers also come back to a target that they only passed over, which the decider leaves to its caller.
-        let (taken, decided) = (path(taken.attempts()), path(&decided));
-        let comes_back = |at: &usize| {
-            taken[..*at]
-                .iter()
-                .any(|(earlier, _)| taken[*at].1 == Action::FellBack(earlier.clone()))
-        };
-        let shared = (0..taken.len()).find(comes_back).unwrap_or(taken.len());
-        assert_eq!(taken[..shared], decided[..shared], "seed {seed}");
+        assert_eq!(
+            path(taken.attempts()),
+            path(&decided),
+            "seed {seed}: {taken:#}"
+        );
+        revisits += path(&decided).matches("a ").count().saturating_sub(1);
     }
+    assert!(revisits > 500, "{revisits}");
+}
+
+#[tokio::test]
+async fn a_decision_is_applied_in_one_call_and_a_stored_error_is_whole() {
+    let host = |name: &str| {
+        Provider::new(name, &format!("https://{name}.example/v1"))
+            .unwrap()
+            .api_key(name)
+            .unwrap()
+    };
+    let decider = decider(Route::new([
+        host("one").model("a"),
+        host("two").api(Api::OpenAiChat).model("b"),
+    ]));
+    let provider = primary([status(401)]);
+    let once =
+        StackLayer::default().retry(|_| RetryLayer::new(RetryPolicy::default().max_attempts(1)));
+    let client = once.layer(provider.clone());
+
+    let error = send(&client, decider.first(&request(), 0.0).unwrap())
+        .await
+        .unwrap_err();
+    let stored: ModelError = serde_json::from_value(json!(error)).unwrap();
+    assert_eq!(
+        (format!("{stored:?}"), stored.response().unwrap().body()),
+        (format!("{error:?}"), error.response().unwrap().body())
+    );
+    let decision = decider.decide(&stored, stored.target().unwrap(), &[], 0.0);
+    send(
+        &client,
+        decider.apply(&decision, &request()).unwrap().unwrap(),
+    )
+    .await
+    .unwrap();
+    let sent = provider.received("b").remove(0).request;
+    assert_eq!(
+        (sent.uri().host(), &sent_json(&provider, "b")["model"]),
+        (Some("two.example"), &json!("b"))
+    );
+    assert_eq!(sent.headers()["authorization"], "Bearer two");
+
+    let with_state = request_to("a", json!({"container": "of-one"}));
+    assert_eq!(
+        decider
+            .apply(&decision, &with_state)
+            .unwrap()
+            .unwrap_err()
+            .code(),
+        "unsupported_request"
+    );
 }

@@ -113,3 +113,50 @@ async fn the_applications_errors_pass_through_untouched() {
         assert_eq!(stack.circuits().status(&target("a")), Default::default());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_scope_made_inside_another_is_its_child_and_ends_tools_too() {
+    use llm_tower::tools::{self, ToolBreakers, ToolLayer};
+
+    let hanging = service_fn(|(): ()| std::future::pending::<Result<(), BoxError>>());
+    let tool = ToolLayer::new(
+        ToolBreakers::default(),
+        |_: &()| "wait".to_owned(),
+        |_: &Result<(), BoxError>| tools::Outcome::Success,
+    )
+    .layer(hanging);
+    let client = stack("a").layer(primary([Answer::silence()]));
+    let parent = Scope::new();
+    let work = parent.run(async {
+        let (inner, own) = (Scope::with_timeout(secs(60)), Scope::detached());
+        let (model, tool) = inner
+            .run(async { tokio::join!(call(&client), tool.oneshot(())) })
+            .await;
+        (
+            model.unwrap_err(),
+            ModelError::recover(tool.unwrap_err()),
+            own.is_ended(),
+        )
+    });
+    let cancel = async {
+        sleep(secs(1)).await;
+        parent.steer();
+    };
+    let ((model, tool, has_detached_ended), ()) = tokio::join!(work, cancel);
+    assert_eq!(
+        (model.code(), tool.code(), has_detached_ended),
+        ("steered", "steered", false)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scope_can_be_awaited_and_the_earlier_deadline_holds() {
+    let (parent, began) = (Scope::with_timeout(secs(10)), Instant::now());
+    for (timeout, seconds) in [(3, 3), (60, 10)] {
+        let error = parent.child_with_timeout(secs(timeout)).ended().await;
+        assert_eq!(
+            (error.code(), began.elapsed()),
+            ("deadline_exceeded", secs(seconds))
+        );
+    }
+}

@@ -206,3 +206,21 @@ async fn the_layer_retries_only_tools_that_are_safe_to_repeat_and_then_refuses()
         ["read", "read", "read", "write", "write", "write"]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_abandoned_probe_is_free_at_once_and_clones_see_new_tools() {
+    let tools = ToolBreakers::default();
+    let clone = tools.clone();
+    for name in ["fetch", "search"] {
+        tools.register(name, Tool::default().server("web"));
+    }
+    (0..3).for_each(|_| tools.record("fetch", Outcome::Unreachable));
+    assert!(clone.can_execute("search").is_err());
+
+    sleep(secs(30)).await;
+    tools.can_execute("fetch").unwrap();
+    let probe = tools.begin("fetch").unwrap();
+    assert!(tools.begin("fetch").is_err());
+    drop(probe);
+    tools.begin("fetch").unwrap().finish(Outcome::Success);
+}

@@ -28,6 +28,8 @@ pub(super) struct Answer {
     /// The protocol's last event has come.
     pub has_ended: bool,
     shows_reasoning: bool,
+    /// For callers whose own vendor rejects a blank block when it comes back: white space that waits for words.
+    held_blank: Option<String>,
     bytes: usize,
 }
 
@@ -89,8 +91,13 @@ impl Answer {
             usage: Usage::default(),
             has_ended: false,
             shows_reasoning,
+            held_blank: None,
             bytes: 0,
         }
+    }
+
+    pub(super) fn omit_blank_blocks(&mut self) {
+        self.held_blank = Some(String::new());
     }
 
     /// Takes the first id that the provider gives, and the model's name that comes with it.
@@ -114,7 +121,15 @@ impl Answer {
             return Ok(());
         }
         if self.blocks.last().is_none_or(|last| last.kind != kind) {
-            self.open(kind)?;
+            let mut blank = String::new();
+            if let Some(held) = self.held_blank.as_mut().filter(|_| kind == BlockKind::Text) {
+                if piece.trim().is_empty() {
+                    held.push_str(piece);
+                    return self.count(piece.len());
+                }
+                blank = std::mem::take(held);
+            }
+            self.open(kind)?.text = blank;
         }
         self.extend(self.blocks.len() - 1, piece)
     }
@@ -169,7 +184,9 @@ impl Answer {
             | "model_length"
             | "max_tokens"
             | "max_output_tokens"
-            | "model_context_window_exceeded" => Finish::Length,
+            | "model_context_window_exceeded"
+            | "continuation"
+            | "server_timeout" => Finish::Length,
             "stop_sequence" => Finish::StopSequence,
             "refusal"
             | "content_filter"

@@ -5,14 +5,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::answer::{Answer, AnswerReader, Finish, Result, garbled};
+use super::answer::{Answer, Finish, Result};
 use super::conversation::{Conversation, Recipient, Wishes};
 use super::playback::{AnswerWriter, Playback};
 use super::reading::cannot_carry;
-use super::surrogates::{Surrogates, with_object, without_halves};
+use super::said::AnswerReading;
+use super::surrogates::{with_object, without_halves};
 use super::tools::Renamed;
 use super::{chat, converse, gemini, history, messages, responses, schema, tools};
-use crate::dialect::answer::summary::is_keep_alive;
 use crate::dialect::editor::{EventWriter, StreamEvent};
 use crate::dialect::format::Format;
 use crate::dialect::framing::Framing;
@@ -113,11 +113,9 @@ fn adapt(conversation: &mut Conversation<'_>, from: Format, to: &Recipient<'_>) 
 
 /// Translates one answer, whether it comes whole or as a stream, and whichever the caller wants.
 pub(crate) struct AnswerTranslator {
-    reader: Box<dyn AnswerReader>,
+    reading: AnswerReading,
     writer: Box<dyn AnswerWriter>,
-    answer: Answer,
     playback: Playback,
-    surrogates: Surrogates,
     wants_stream: bool,
     framing: Framing,
     is_last_event_read: bool,
@@ -126,13 +124,10 @@ pub(crate) struct AnswerTranslator {
 
 impl AnswerTranslator {
     pub(crate) fn new(way_back: WayBack) -> Self {
-        let reader: Box<dyn AnswerReader> = match way_back.providers {
-            Format::Chat => Box::new(chat::read_answer::Reader::default()),
-            Format::Responses => Box::new(responses::read_answer::Reader::default()),
-            Format::Messages => Box::new(messages::read_answer::Reader::default()),
-            Format::Gemini => Box::new(gemini::read_answer::Reader),
-            Format::Converse => Box::new(converse::read_answer::Reader::default()),
-        };
+        let mut answer = Answer::new(way_back.model, way_back.started, way_back.wishes.reasoning);
+        if matches!(way_back.callers, Format::Messages | Format::Converse) {
+            answer.omit_blank_blocks();
+        }
         let writer: Box<dyn AnswerWriter> = match way_back.callers {
             Format::Chat => Box::new(chat::write_answer::Writer::new(way_back.wishes.usage)),
             Format::Responses => Box::new(responses::write_answer::Writer::new()),
@@ -141,11 +136,9 @@ impl AnswerTranslator {
             Format::Converse => Box::new(converse::write_answer::Writer),
         };
         Self {
-            reader,
+            reading: AnswerReading::onto(answer, way_back.providers),
             writer,
-            answer: Answer::new(way_back.model, way_back.started, way_back.wishes.reasoning),
             playback: Playback::new(way_back.renamed),
-            surrogates: Surrogates::default(),
             wants_stream: way_back.wishes.stream,
             framing: way_back.callers.framing(),
             is_last_event_read: false,
@@ -155,21 +148,10 @@ impl AnswerTranslator {
 
     /// Reads one event, and writes what is then ready.
     pub(crate) fn read_event(&mut self, event: &StreamEvent, out: &mut EventWriter) -> Result<()> {
-        let data = String::from_utf8_lossy(event.data.trim_ascii());
-        if data == "[DONE]" {
-            self.is_last_event_read = true;
-        } else if !data.is_empty() && !is_keep_alive(&event.name) && !is_keep_alive(&data) {
-            let read = with_object(&self.surrogates.join(&data), |fields| {
-                self.reader
-                    .event(&event.name, &fields.fields(), &mut self.answer)
-            });
-            read.ok_or_else(|| garbled("has an event that is not a JSON object"))??;
-            // The playback must not hear of the end before the answer has been checked.
-            self.is_last_event_read = std::mem::take(&mut self.answer.has_ended);
-        }
+        self.is_last_event_read = self.reading.read_event(&event.name, &event.data)?;
         if self.wants_stream && !self.is_last_event_read {
             self.playback
-                .advance(&mut self.answer, &mut *self.writer, out)?;
+                .advance(&mut self.reading.answer, &mut *self.writer, out)?;
             self.keep_alive(out);
         }
         Ok(())
@@ -181,7 +163,7 @@ impl AnswerTranslator {
         }
         if out.is_empty() {
             self.playback
-                .start(&mut self.answer, &mut *self.writer, out);
+                .start(&mut self.reading.answer, &mut *self.writer, out);
             self.writer.keep_alive(out);
         }
         self.written_at = Instant::now();
@@ -193,23 +175,19 @@ impl AnswerTranslator {
 
     /// Translates an answer that has come whole.
     pub(crate) fn whole(mut self, body: &[u8], usage: Option<Usage>) -> Result<Bytes> {
-        let text = String::from_utf8_lossy(body);
-        let read = with_object(&without_halves(&text), |body| {
-            self.reader.whole(&body.fields(), &mut self.answer)
-        });
-        read.ok_or_else(|| garbled("is not a JSON object"))??;
+        self.reading.read_whole(body)?;
         let mut out = EventWriter::new(self.framing);
         self.finish(usage, &mut out)?;
         Ok(out.take())
     }
 
     pub(crate) fn mark_refused(&mut self) {
-        self.answer.finish = Finish::Refused;
+        self.reading.answer.finish = Finish::Refused;
     }
 
     /// Writes the whole answer, or the rest of the stream.
     pub(crate) fn finish(mut self, usage: Option<Usage>, out: &mut EventWriter) -> Result<()> {
-        let answer = &mut self.answer;
+        let answer = &mut self.reading.answer;
         answer.usage = usage.unwrap_or_default();
         answer.has_ended = true;
         Playback::check(answer)?;

@@ -173,7 +173,7 @@ fn tool_choice<'a>(choice: &Fields<'a>) -> Result<ToolChoice<'a>> {
     })
 }
 
-fn output(format: Json<'_>) -> Result<Output<'_>> {
+pub(in crate::dialect::codec) fn output(format: Json<'_>) -> Result<Output<'_>> {
     if !format.is_present() {
         return Ok(Output::Text);
     }

@@ -210,7 +210,7 @@ fn read_tool<'a>(tool: &Fields<'a>, conversation: &mut Conversation<'a>) -> Resu
     Ok(())
 }
 
-fn either_schema<'a>(plain: Json<'a>, openapi: Json<'a>) -> Text<'a> {
+pub(in crate::dialect::codec) fn either_schema<'a>(plain: Json<'a>, openapi: Json<'a>) -> Text<'a> {
     if plain.is_present() {
         schema(plain)
     } else {
@@ -237,7 +237,7 @@ fn read_tool_choice<'a>(calling: &Fields<'a>, conversation: &mut Conversation<'a
     Ok(())
 }
 
-fn output<'a>(settings: &Fields<'a>) -> Result<Output<'a>> {
+pub(in crate::dialect::codec) fn output<'a>(settings: &Fields<'a>) -> Result<Output<'a>> {
     let schema = either_schema(
         settings.either_case("responseJsonSchema"),
         settings.either_case("responseSchema"),

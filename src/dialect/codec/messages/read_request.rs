@@ -152,7 +152,7 @@ fn tool_choice<'a>(choice: &Fields<'a>) -> Result<ToolChoice<'a>> {
     })
 }
 
-fn output(format: Json<'_>) -> Result<Output<'_>> {
+pub(in crate::dialect::codec) fn output(format: Json<'_>) -> Result<Output<'_>> {
     match format.get("type").word() {
         "" => Ok(Output::Text),
         "json_schema" if format.get("schema").is_object() => Ok(Output::Schema(

@@ -1,0 +1,155 @@
+//! Reads what a model said, in any format, whole or event by event.
+
+use tokio::time::Instant;
+
+use super::answer::{Answer, AnswerReader, BlockKind, Finish, Result, garbled};
+use super::surrogates::{Surrogates, with_object, without_halves};
+use super::{chat, converse, gemini, messages, responses};
+use crate::dialect::answer::summary::is_keep_alive;
+use crate::dialect::format::Format;
+use crate::dialect::framing::{Decoder, Frame, Framing};
+use crate::dialect::json::Json;
+
+pub(crate) struct AnswerReading {
+    reader: Box<dyn AnswerReader>,
+    pub(super) answer: Answer,
+    surrogates: Surrogates,
+}
+
+impl AnswerReading {
+    pub(crate) fn new(format: Format) -> Self {
+        Self::onto(Answer::new(String::new(), Instant::now(), false), format)
+    }
+
+    pub(super) fn onto(answer: Answer, format: Format) -> Self {
+        let reader: Box<dyn AnswerReader> = match format {
+            Format::Chat => Box::new(chat::read_answer::Reader::default()),
+            Format::Responses => Box::new(responses::read_answer::Reader::default()),
+            Format::Messages => Box::new(messages::read_answer::Reader::default()),
+            Format::Gemini => Box::new(gemini::read_answer::Reader),
+            Format::Converse => Box::new(converse::read_answer::Reader::default()),
+        };
+        Self {
+            reader,
+            answer,
+            surrogates: Surrogates::default(),
+        }
+    }
+
+    pub(super) fn read_whole(&mut self, body: &[u8]) -> Result<()> {
+        let text = String::from_utf8_lossy(body);
+        let read = with_object(&without_halves(&text), |body| {
+            self.reader.whole(&body.fields(), &mut self.answer)
+        });
+        read.ok_or_else(|| garbled("is not a JSON object"))?
+    }
+
+    /// Says whether it was the protocol's last event.
+    pub(crate) fn read_event(&mut self, name: &str, data: &[u8]) -> Result<bool> {
+        let data = String::from_utf8_lossy(data.trim_ascii());
+        if data == "[DONE]" {
+            return Ok(true);
+        }
+        if data.is_empty() || is_keep_alive(name) || is_keep_alive(&data) {
+            return Ok(false);
+        }
+        let read = with_object(&self.surrogates.join(&data), |event| {
+            self.reader.event(name, &event.fields(), &mut self.answer)
+        });
+        read.ok_or_else(|| garbled("has an event that is not a JSON object"))??;
+        // Whoever plays the answer must not hear of its end before it has been checked.
+        Ok(std::mem::take(&mut self.answer.has_ended))
+    }
+
+    pub(crate) fn into_said(self) -> Said {
+        let text = self.answer.text_of(BlockKind::Text);
+        let calls = self
+            .answer
+            .blocks
+            .into_iter()
+            .filter(|block| block.kind == BlockKind::Call);
+        let calls = calls.map(|call| {
+            let arguments = if call.text.trim().is_empty() {
+                "{}".to_owned()
+            } else {
+                call.text
+            };
+            ToolCall {
+                name: call.name,
+                arguments,
+            }
+        });
+        Said {
+            text,
+            calls: calls.collect(),
+            is_cut_short: self.answer.finish == Finish::Length,
+            is_refusal: self.answer.finish == Finish::Refused,
+        }
+    }
+}
+
+/// What a model said, whatever the format.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Said {
+    /// Its text, without its reasoning.
+    pub text: String,
+    /// The tools that the caller is to run.
+    pub calls: Vec<ToolCall>,
+    /// Whether the output cap ended it.
+    pub is_cut_short: bool,
+    /// Whether the model refused.
+    pub is_refusal: bool,
+}
+
+/// One of the calls in what a model [said](Said).
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// The tool's name.
+    pub name: String,
+    /// As the model wrote them, or `{}` if it wrote none.
+    pub arguments: String,
+}
+
+impl Said {
+    /// `framing` is `None` for a whole answer. The result is `None` for one that holds more than text and calls.
+    pub(crate) fn read(format: Format, framing: Option<Framing>, mut body: &[u8]) -> Option<Self> {
+        let mut reading = AnswerReading::new(format);
+        let Some(mut decoder) = framing.map(Decoder::new) else {
+            reading.read_whole(body).ok()?;
+            return Some(reading.into_said());
+        };
+        while let Some(frame) = decoder.next(&mut body).or_else(|| decoder.flush()) {
+            let Frame::Event { name, data } = frame else {
+                return None;
+            };
+            if reading.read_event(&name, &data).ok()? {
+                break;
+            }
+        }
+        Some(reading.into_said())
+    }
+
+    pub(crate) fn has_garbled_call(&self) -> bool {
+        let is_garbled =
+            |call: &ToolCall| serde_json::from_str::<Json<'_>>(&call.arguments).is_err();
+        !self.is_cut_short && self.calls.iter().any(is_garbled)
+    }
+}
+
+impl std::fmt::Debug for Said {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Said")
+            .field("calls", &self.calls)
+            .finish_non_exhaustive()
+    }
+}
+
+impl std::fmt::Debug for ToolCall {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ToolCall")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
+}

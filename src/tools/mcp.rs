@@ -1,0 +1,177 @@
+//! Tool breakers for the servers of the Model Context Protocol, through `rmcp`.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use rmcp::model::{CallToolRequestParams, CallToolResult, ErrorCode};
+use rmcp::service::RunningService;
+use rmcp::{Peer, RoleClient, ServiceError};
+use tokio::time::timeout;
+use tower::{BoxError, Layer, ServiceExt, service_fn};
+
+use super::breakers::ToolBreakers;
+use super::layer::ToolLayer;
+use super::report::Outcome;
+
+const CONNECT_TIME: Duration = Duration::from_secs(30);
+
+/// How servers' frameworks word a failed result that is about the arguments.
+#[rustfmt::skip]
+const BAD_ARGUMENTS: &[&str] = &[
+    "failed to deserialize parameters",     // Rust
+    "validation error",                     // Python, TypeScript
+    "invalid arguments",                    // TypeScript
+    "invalid params", "-32602", "missing required", "unknown tool",
+];
+
+type Connect = dyn Fn() -> BoxFuture<'static, Result<Connection, BoxError>> + Send + Sync;
+
+struct Connection {
+    peer: Peer<RoleClient>,
+    /// Dropping it closes the connection.
+    _running: Box<dyn Any + Send + Sync>,
+}
+
+/// One MCP server's tools, behind [`ToolBreakers`]. It connects when it is first used, and again if the server is lost.
+///
+/// A tool whose annotations say that it only reads, or is idempotent, is tried again after a timeout or a lost server.
+///
+/// ```no_run
+/// use llm_tower::tools::{McpTools, ToolBreakers};
+/// use rmcp::ServiceExt;
+/// use rmcp::model::CallToolRequestParams;
+/// use rmcp::transport::TokioChildProcess;
+///
+/// # async fn run() -> Result<(), tower::BoxError> {
+/// let files = McpTools::new("files", ToolBreakers::default(), || async {
+///     Ok(().serve(TokioChildProcess::new(tokio::process::Command::new("files-server"))?).await?)
+/// });
+/// let tools = files.list().await?;
+/// let result = files.call(CallToolRequestParams::new(tools[0].name.clone())).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct McpTools {
+    server: String,
+    breakers: ToolBreakers,
+    timeout: Duration,
+    connect: Arc<Connect>,
+    connection: Arc<tokio::sync::Mutex<Option<Connection>>>,
+}
+
+impl McpTools {
+    /// `server` is a name of your choice. `connect` starts a client, and has 30 seconds.
+    pub fn new<S, F>(
+        server: impl Into<String>,
+        breakers: ToolBreakers,
+        connect: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        S: rmcp::Service<RoleClient>,
+        F: Future<Output = Result<RunningService<RoleClient, S>, BoxError>> + Send + 'static,
+    {
+        let keep = |running: RunningService<RoleClient, S>| Connection {
+            peer: running.peer().clone(),
+            _running: Box::new(running),
+        };
+        Self {
+            server: server.into(),
+            breakers,
+            timeout: Duration::from_secs(60),
+            connect: Arc::new(move || connect().map(move |running| running.map(keep)).boxed()),
+            connection: Arc::default(),
+        }
+    }
+
+    /// Sets the time that one try of a tool may take. Default: 60 seconds.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Lists the server's tools, and tells the breakers of them.
+    pub async fn list(&self) -> Result<Vec<rmcp::model::Tool>, BoxError> {
+        let tools = timeout(self.timeout, self.peer().await?.list_all_tools()).await??;
+        for tool in &tools {
+            let hints = tool.annotations.as_ref();
+            let is_repeatable = hints
+                .is_some_and(|hints| hints.read_only_hint == Some(true) || hints.is_idempotent());
+            self.breakers.describe(&tool.name, |known| {
+                known.server = Some(self.server.clone());
+                known.repeatable |= is_repeatable;
+            });
+        }
+        Ok(tools)
+    }
+
+    /// Calls a tool. It fails with [`Blocked`](super::Blocked) while a circuit is open, and ends with its
+    /// [`Scope`](crate::Scope). A result that the server marks as an error is `Ok`, for the model to read.
+    pub async fn call(&self, call: CallToolRequestParams) -> Result<CallToolResult, BoxError> {
+        let tools = self.clone();
+        let once = service_fn(move |call| tools.clone().call_once(call));
+        let name = |call: &CallToolRequestParams| call.name.to_string();
+        ToolLayer::new(self.breakers.clone(), name, outcome)
+            .layer(once)
+            .oneshot(call)
+            .await
+    }
+
+    async fn call_once(self, call: CallToolRequestParams) -> Result<CallToolResult, BoxError> {
+        let peer = self.peer().await?;
+        let late = ServiceError::Timeout {
+            timeout: self.timeout,
+        };
+        Ok(timeout(self.timeout, peer.call_tool(call))
+            .await
+            .unwrap_or(Err(late))?)
+    }
+
+    async fn peer(&self) -> Result<Peer<RoleClient>, BoxError> {
+        let mut connection = self.connection.lock().await;
+        connection.take_if(|connection| connection.peer.is_transport_closed());
+        if let Some(connection) = &*connection {
+            return Ok(connection.peer.clone());
+        }
+        let fresh = timeout(CONNECT_TIME, (self.connect)()).await??;
+        Ok(connection.insert(fresh).peer.clone())
+    }
+}
+
+fn outcome(result: &Result<CallToolResult, BoxError>) -> Outcome {
+    let error = match result {
+        Ok(result) if result.is_error != Some(true) => return Outcome::Success,
+        Ok(result) if blames_arguments(result) => return Outcome::BadArguments,
+        Ok(_) => return Outcome::Failed,
+        Err(error) => error,
+    };
+    match error.downcast_ref() {
+        Some(ServiceError::McpError(error)) if error.code == ErrorCode::INVALID_PARAMS => {
+            Outcome::BadArguments
+        }
+        Some(ServiceError::Timeout { .. }) => Outcome::TimedOut,
+        // Any error that is not `rmcp`'s is from connecting.
+        Some(ServiceError::TransportClosed | ServiceError::TransportSend(_)) | None => {
+            Outcome::Unreachable
+        }
+        Some(_) => Outcome::Failed,
+    }
+}
+
+fn blames_arguments(result: &CallToolResult) -> bool {
+    let texts = result.content.iter().filter_map(|block| block.as_text());
+    texts
+        .map(|block| block.text.to_lowercase())
+        .any(|text| BAD_ARGUMENTS.iter().any(|phrase| text.contains(phrase)))
+}
+
+impl fmt::Debug for McpTools {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("McpTools")
+            .field("server", &self.server)
+            .finish_non_exhaustive()
+    }
+}
