@@ -210,9 +210,11 @@ impl Exchange {
             span.record("gen_ai.response.time_to_first_chunk", after.as_secs_f64());
         }
         if self.asked.usage != UsageRequest::NotNeeded {
-            self.usage_support()
-                .lock()
-                .accepted(self.asked.usage, Instant::now());
+            self.usage_support().lock().accepted(
+                self.asked.usage,
+                self.call().id(),
+                Instant::now(),
+            );
         }
         self.sending.first_token();
     }
@@ -240,7 +242,12 @@ impl Exchange {
     pub(super) fn fail_as(&self, mut error: ModelError, ending: Ending) -> ModelError {
         let usage_request = self.asked.usage;
         if usage_request != UsageRequest::NotNeeded
-            && self.usage_support().lock().rejected(usage_request, &error)
+            && self.usage_support().lock().rejected(
+                usage_request,
+                self.call().id(),
+                &error,
+                Instant::now(),
+            )
         {
             error.set_resume(Some(Resume::Mended));
         }

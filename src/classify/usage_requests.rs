@@ -1,7 +1,7 @@
 //! Whether a target takes our request for a stream's usage.
 //!
 //! Some servers reject the field, and not all of them say so. So when a target that has never taken it
-//! calls a request invalid, the next one goes without. If that succeeds, the field was the cause.
+//! calls a request invalid, that request goes again without. If it then succeeds, the field was the cause.
 
 use std::time::Duration;
 
@@ -14,13 +14,18 @@ use crate::types::kind::Kind;
 
 /// How long a refusal is believed.
 const REFUSAL_LIFE: Duration = Duration::from_secs(5 * 60);
+/// How long other calls go without the field, should the doubted one never come back.
+const DOUBT_LIFE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Support {
     #[default]
     Unknown,
     Takes,
-    Doubted,
+    Doubted {
+        call_id: u64,
+        until: Instant,
+    },
     Refuses {
         until: Instant,
     },
@@ -39,15 +44,18 @@ impl Support {
     pub(super) fn is_worth_asking(self, now: Instant) -> bool {
         match self {
             Self::Unknown | Self::Takes => true,
-            Self::Doubted => false,
-            Self::Refuses { until } => now >= until,
+            Self::Doubted { until, .. } | Self::Refuses { until } => now >= until,
         }
     }
 
-    pub(super) fn accepted(&mut self, request: UsageRequest, now: Instant) {
+    fn is_doubted_by(self, id: u64) -> bool {
+        matches!(self, Self::Doubted { call_id, .. } if call_id == id)
+    }
+
+    pub(super) fn accepted(&mut self, request: UsageRequest, call_id: u64, now: Instant) {
         if request == UsageRequest::Added {
             *self = Self::Takes;
-        } else if *self == Self::Doubted {
+        } else if self.is_doubted_by(call_id) {
             *self = Self::Refuses {
                 until: now + REFUSAL_LIFE,
             };
@@ -55,10 +63,16 @@ impl Support {
     }
 
     /// Says whether the request is worth sending again, without the field.
-    pub(super) fn rejected(&mut self, request: UsageRequest, error: &ModelError) -> bool {
+    pub(super) fn rejected(
+        &mut self,
+        request: UsageRequest,
+        call_id: u64,
+        error: &ModelError,
+        now: Instant,
+    ) -> bool {
         let is_invalid = error.kind() == Kind::InvalidRequest;
         if request != UsageRequest::Added {
-            if is_invalid && *self == Self::Doubted {
+            if is_invalid && self.is_doubted_by(call_id) {
                 *self = Self::Unknown;
             }
             return false;
@@ -68,7 +82,10 @@ impl Support {
             .is_some_and(|response| memmem::find(response.body(), FIELD.as_bytes()).is_some());
         let is_suspect = is_invalid && (names_field || *self != Self::Takes);
         if is_suspect {
-            *self = Self::Doubted;
+            *self = Self::Doubted {
+                call_id,
+                until: now + DOUBT_LIFE,
+            };
         }
         is_suspect
     }

@@ -25,28 +25,59 @@ const NO_RESULT: &str = "The call has no result.";
 pub(super) fn tidy(conversation: &mut Conversation<'_>, from: Format, to: Format) -> Result<()> {
     let has_one_system_prompt = !matches!(to, Format::Chat | Format::Responses);
     let mut turns = std::mem::take(&mut conversation.turns);
+    if from == Format::Gemini {
+        // Google's SDKs keep each piece of a streamed answer as a turn of its own.
+        turns = merged(turns);
+    }
+    let asks_for_new_turn = turns
+        .last()
+        .is_some_and(|last| last.role != Role::Assistant && !last.parts.is_empty());
     for turn in &mut turns {
+        if turn.role == Role::Assistant {
+            join_pieces(&mut turn.parts);
+        }
         turn.parts.retain_mut(|part| is_worth_sending(part, to));
         check_parts(turn)?;
     }
     if has_one_system_prompt {
         turns.sort_by_key(|turn| turn.role != Role::System);
     }
-    let turns = merged(turns);
+    let mut turns = merged(turns);
+    let last = turns.last().map(|turn| turn.role);
+    if asks_for_new_turn && matches!(last, None | Some(Role::Assistant)) {
+        // The last turn was blank, or has joined the system prompt.
+        turns.push(filler());
+    }
     check_last_turn(&turns, from, to)?;
     let mut turns = Pairing::of(turns);
 
     let first = turns.iter().position(|turn| turn.role != Role::System);
     let begins_with_user = first.is_some_and(|first| turns[first].role == Role::User);
     if has_one_system_prompt && !begins_with_user && !turns.is_empty() {
-        let opening = Turn {
-            role: Role::User,
-            parts: vec![Part::Text(FILLER.into())],
-        };
-        turns.insert(first.unwrap_or(turns.len()), opening);
+        turns.insert(first.unwrap_or(turns.len()), filler());
     }
     conversation.turns = turns;
     Ok(())
+}
+
+fn filler() -> Turn<'static> {
+    Turn {
+        role: Role::User,
+        parts: vec![Part::Text(FILLER.into())],
+    }
+}
+
+/// A model's text is cut at its citations or as it streamed, even inside a word, so nothing goes between the pieces.
+fn join_pieces(parts: &mut Vec<Part<'_>>) {
+    parts.dedup_by(|next, earlier| match (earlier, next) {
+        (Part::Text(earlier), Part::Text(next)) => {
+            if !next.is_empty() {
+                earlier.to_mut().push_str(next);
+            }
+            true
+        }
+        _ => false,
+    });
 }
 
 fn is_worth_sending(part: &mut Part<'_>, to: Format) -> bool {

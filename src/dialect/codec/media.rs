@@ -13,6 +13,7 @@ const COMMON_IMAGES: [&str; 4] = ["image/jpeg", "image/png", "image/gif", "image
 const ENDINGS: &[(&str, &str)] = &[
     ("jpeg", "image/jpeg"), ("jpg", "image/jpeg"), ("png", "image/png"), ("gif", "image/gif"), ("webp", "image/webp"),
     ("pdf", PDF), ("txt", "text/plain"), ("md", "text/markdown"), ("csv", "text/csv"), ("html", "text/html"),
+    ("json", "application/json"), ("xml", "application/xml"),
     ("doc", "application/msword"),
     ("docx", "application/vnd.openxmlformats-officedocument.wordprocessingml.document"),
     ("xls", "application/vnd.ms-excel"),

@@ -7,10 +7,20 @@ use super::conversation::{Part, Text};
 use super::media::{Media, PDF, Source, type_by_ending};
 use super::reading::{Result, cannot_carry};
 
+/// How images begin in base64. OpenAI ignores an image's label, and Anthropic and Bedrock reject a wrong one.
+const IMAGE_OPENINGS: [(&str, &str); 4] = [
+    ("/9j/", "image/jpeg"),
+    ("iVBORw0KGg", "image/png"),
+    ("R0lGOD", "image/gif"),
+    ("UklGR", "image/webp"),
+];
+
 /// Bytes in either alphabet of base64. A file of text becomes text, which every format takes.
 pub(super) fn inline<'a>(media_type: Text<'a>, data: Text<'a>, name: Text<'a>) -> Result<Part<'a>> {
     let data = in_standard_alphabet(data);
-    if media_type.starts_with("text/") || media_type == "application/json" {
+    if media_type.starts_with("text/")
+        || matches!(&*media_type, "application/json" | "application/xml")
+    {
         let text = BASE64
             .decode(&*data)
             .ok()
@@ -19,10 +29,13 @@ pub(super) fn inline<'a>(media_type: Text<'a>, data: Text<'a>, name: Text<'a>) -
             text.ok_or_else(|| cannot_carry("a file of text that is not UTF-8 in base64"))?;
         return Ok(titled_text(&name, text.into()));
     }
-    let media_type = if media_type == "image/jpg" {
-        "image/jpeg".into()
-    } else {
-        media_type
+    let by_content = IMAGE_OPENINGS
+        .iter()
+        .find(|(opening, _)| data.starts_with(opening));
+    let media_type = match by_content {
+        Some(&(_, real_type)) if media_type.starts_with("image/") => real_type.into(),
+        _ if media_type == "image/jpg" => "image/jpeg".into(),
+        _ => media_type,
     };
     Ok(Part::Media(Media {
         media_type,

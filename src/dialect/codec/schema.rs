@@ -4,6 +4,8 @@
 //! qualify goes as it is, and is not marked strict. Anthropic and Bedrock enforce every output schema, and reject
 //! bounds, so those move into the description.
 
+use foldhash::HashSet;
+
 use super::conversation::{Conversation, Output, Part, Role, Text, Turn};
 use super::node::{Node, object};
 use crate::dialect::format::Format;
@@ -64,7 +66,7 @@ fn has_type(fields: &Fields<'_>) -> bool {
 
 pub(super) fn suits_openai_strict(schema: &str) -> bool {
     let suits = |fields: &Fields<'_>| {
-        let required: foldhash::HashSet<&str> = fields
+        let required: HashSet<&str> = fields
             .get("required")
             .items()
             .into_iter()
@@ -113,24 +115,28 @@ fn can_be_closed(schema: &str) -> bool {
 /// Takes away definitions that refer to none that is left. Any that stay are in a circle.
 fn is_recursive(schema: Json<'_>) -> bool {
     const MAX_DEFINITIONS: usize = 256;
-    let mut left: Vec<(&str, Json<'_>)> = schema
-        .get("$defs")
-        .or(schema.get("definitions"))
-        .fields()
+    let definitions = schema.get("$defs").or(schema.get("definitions")).fields();
+    let mut left: Vec<(&str, HashSet<&str>)> = definitions
         .all()
+        .map(|(name, definition)| (name, names_referred_to(definition.raw())))
         .collect();
     while left.len() <= MAX_DEFINITIONS {
-        let endings: Vec<String> = left.iter().map(|(name, _)| format!("/{name}\"")).collect();
-        left.retain(|(_, definition)| {
-            endings
-                .iter()
-                .any(|ending| definition.raw().contains(ending))
-        });
-        if left.len() == endings.len() {
+        let names: HashSet<&str> = left.iter().map(|(name, _)| *name).collect();
+        let count = left.len();
+        left.retain(|(_, referred_to)| !referred_to.is_disjoint(&names));
+        if left.len() == count {
             break;
         }
     }
     !left.is_empty() || schema.raw().contains("\"#\"")
+}
+
+/// The last part of each reference such as `"#/$defs/name"`.
+fn names_referred_to(schema: &str) -> HashSet<&str> {
+    let references = schema.split('"').filter(|text| text.starts_with('#'));
+    references
+        .filter_map(|path| path.rsplit('/').next())
+        .collect()
 }
 
 /// Copies a schema, with `change` applied to each schema directly inside it.
@@ -186,13 +192,34 @@ fn close(schema: Json<'_>) -> Node<'_> {
 pub(super) fn parameters(schema: &str) -> Node<'_> {
     let fields = parse(schema).fields();
     let mut parameters = object().with("type", "object");
+    let is_complete = holds_throughout(parse(schema), &|fields| !lacks_items(fields));
     for (key, value) in fields.present().filter(|(key, _)| *key != "type") {
-        parameters.push(key, value);
+        if is_complete {
+            parameters.push(key, value);
+        } else {
+            parameters.push(key, map_inner(key, value, with_items));
+        }
     }
     let names_properties = ["properties", "$ref"]
         .iter()
         .any(|key| fields.get(key).is_present());
     parameters.with_some("properties", (!names_properties).then(object))
+}
+
+fn lacks_items(fields: &Fields<'_>) -> bool {
+    fields.get("type").word() == "array" && !fields.get("items").is_present()
+}
+
+/// OpenAI rejects an array that does not say what it holds, so such a one is said to hold anything.
+fn with_items(schema: Json<'_>) -> Node<'_> {
+    if !schema.is_object() {
+        return schema.into();
+    }
+    let fields = schema.fields();
+    let copied = fields
+        .all()
+        .map(|(key, value)| (key, map_inner(key, value, with_items)));
+    Node::Object(copied.collect()).with_some("items", lacks_items(&fields).then(object))
 }
 
 /// Anthropic and OpenAI take no choice of schemas at the top of a tool's parameters.
@@ -242,17 +269,11 @@ fn convert_openapi(schema: Json<'_>) -> Node<'_> {
             "example" => converted.push("examples", vec![value]),
             "defs" => converted.push("$defs", map_inner("$defs", value, convert_openapi)),
             "ref" => converted.push("$ref", value.word().replace("#/defs/", "#/$defs/")),
-            // Google writes whole numbers as strings.
-            "enum" if kind == "integer" => {
+            // Google writes numbers as strings.
+            "enum" if kind == "integer" || kind == "number" => {
                 let number = |item: Json<'_>| {
-                    Node::Raw(
-                        item.raw()
-                            .trim_matches('"')
-                            .parse::<i64>()
-                            .unwrap_or_default()
-                            .to_string()
-                            .into(),
-                    )
+                    let number = item.raw().trim_matches('"').parse::<serde_json::Number>();
+                    Node::Raw(number.unwrap_or(0.into()).to_string().into())
                 };
                 converted.push(
                     key,

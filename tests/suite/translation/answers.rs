@@ -344,3 +344,40 @@ async fn geminis_and_bedrocks_clients_get_errors_in_their_own_shapes() {
         "ServiceUnavailableException"
     );
 }
+
+#[tokio::test]
+async fn a_repeated_call_is_one_call_and_white_space_before_it_is_no_block() {
+    let call = r#"{"tool_calls": [{"index": 0, "id": "c", "function": {"name": "run", "arguments": "{}"}}]}"#;
+    let stream = chat_stream(&[r#"{"content": "\n\n"}"#, call, call]);
+    let whole = answered_by(OPENAI, ANTHROPIC, json!({}), stream)
+        .await
+        .unwrap();
+    let whole: Value = serde_json::from_slice(&whole).unwrap();
+    assert_eq!(
+        whole["content"],
+        json!([{"type": "tool_use", "id": "c", "name": "run", "input": {}}])
+    );
+
+    let indented = chat_stream(&[r#"{"content": "  "}"#, r#"{"content": "a"}"#]);
+    assert_eq!(said(indented).await.unwrap().text, "  a");
+}
+
+#[tokio::test]
+async fn calls_of_responses_arrive_with_no_index_or_only_in_the_summary() {
+    let call = |name: &str| json!({"type": "function_call", "call_id": name, "name": name, "arguments": "{}"});
+    let done = |name| json!({"type": "response.output_item.done", "item": call(name)});
+    let words = json!({"type": "response.output_text.delta", "output_index": 0, "delta": "On it."});
+    let end = json!({"type": "response.completed", "response": {"status": "completed", "output": [call("a"), call("b")]}});
+    for events in [vec![done("a"), done("b"), end.clone()], vec![words, end]] {
+        let stream = events.into_iter().fold(Answer::events(), Answer::event);
+        let whole = answered_by(RESPONSES, OPENAI, json!({}), stream)
+            .await
+            .unwrap();
+        let names: Vec<String> = read_whole(OPENAI, &whole)
+            .calls
+            .into_iter()
+            .map(|call| call.0)
+            .collect();
+        assert_eq!(names, ["a", "b"]);
+    }
+}

@@ -371,3 +371,72 @@ async fn safety_controls_and_stored_state_skip_the_target() {
         );
     }
 }
+
+#[tokio::test]
+async fn the_pieces_of_an_earlier_answer_are_one_text_again() {
+    let turn = |role: &str, text: &str| json!({"role": role, "parts": [{"text": text}]});
+    let pieces = ["It is", " ", "12", "34."].map(|piece| turn("model", piece));
+    let turns = [
+        &[turn("user", "Code?")],
+        &pieces[..],
+        &[turn("user", "Again")],
+    ]
+    .concat();
+    let sent = translated_to(GEMINI, OPENAI, json!({"contents": turns})).await;
+    assert_eq!(sent["messages"][1]["content"], "It is 1234.");
+
+    let cited =
+        json!({"role": "assistant", "content": [text("Grass is "), text("green"), text(".")]});
+    let asked = json!({"role": "user", "content": "Why?"});
+    let sent = translated(ANTHROPIC, json!({"messages": [asked, cited, asked]})).await;
+    assert_eq!(sent["messages"][1]["content"], "Grass is green.");
+}
+
+#[tokio::test]
+async fn a_blank_or_a_systems_last_turn_still_asks_for_a_new_answer() {
+    let turn = |role: &str, text: &str| json!({"role": role, "content": text});
+    for turns in [
+        vec![turn("user", "")],
+        vec![
+            turn("user", "Hi"),
+            turn("assistant", "Hello"),
+            turn("user", " "),
+        ],
+        vec![
+            turn("user", "Hi"),
+            turn("assistant", "Hello"),
+            turn("system", "Sum up."),
+        ],
+    ] {
+        let sent = translated(OPENAI, json!({"messages": turns})).await;
+        assert_eq!(sent["messages"][turns.len() - 1]["role"], "user", "{sent}");
+    }
+}
+
+#[tokio::test]
+async fn what_only_the_callers_vendor_forgives_is_put_right() {
+    let png = json!({"type": "image_url", "image_url": {"url": "data:image/jpeg;base64,iVBORw0KGgoAAAAN"}});
+    let file = json!({"type": "file", "file": {"filename": "a.json", "file_data": "eyJhIjoxfQ=="}});
+    let sent = translated(
+        OPENAI,
+        json!({"messages": [{"role": "user", "content": [png, file]}]}),
+    )
+    .await;
+    let content = &sent["messages"][0]["content"];
+    assert_eq!(content[0]["source"]["media_type"], "image/png");
+    assert_eq!(content[1]["text"], "a.json:\n{\"a\":1}");
+
+    let properties =
+        json!({"list": {"type": "ARRAY"}, "share": {"type": "NUMBER", "enum": ["0.5", "1"]}});
+    let tool = json!({"name": "t", "parameters": {"type": "OBJECT", "properties": properties}});
+    let sent = translated_to(
+        GEMINI,
+        OPENAI,
+        json!({"tools": [{"functionDeclarations": [tool]}]}),
+    )
+    .await;
+    assert_eq!(
+        sent["tools"][0]["function"]["parameters"]["properties"],
+        json!({"list": {"type": "array", "items": {}}, "share": {"type": "number", "enum": [0.5, 1]}})
+    );
+}

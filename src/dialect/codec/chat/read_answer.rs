@@ -120,6 +120,14 @@ struct Piece<'a> {
     arguments: &'a str,
 }
 
+impl Piece<'_> {
+    /// Some servers send a whole call again beside the finish reason.
+    fn repeats(&self, call: &Block) -> bool {
+        let is_same_call = !self.id.is_empty() && self.id == call.id && self.name == call.name;
+        is_same_call && call.is_balanced() && self.arguments == call.text
+    }
+}
+
 impl Reader {
     fn read_piece_of_call(&mut self, call: &Fields<'_>, answer: &mut Answer) -> Result<()> {
         let function = call.get("function").fields();
@@ -135,9 +143,12 @@ impl Reader {
             name: &piece_of(function.get("name"))?,
             arguments: &arguments,
         };
-        let known = self
-            .find(&piece)
-            .filter(|&known| !self.begins_another(&piece, known, &answer.blocks[known]));
+        let known = self.find(&piece);
+        if known.is_some_and(|known| piece.repeats(&answer.blocks[known])) {
+            return Ok(());
+        }
+        let known =
+            known.filter(|&known| !self.begins_another(&piece, known, &answer.blocks[known]));
         let place = match known {
             Some(place) => place,
             None => answer.open_call(Json::default(), Json::default())?,

@@ -23,7 +23,7 @@ const HINTS: &[&str] = &[
     "reasoning_effort", "reasoning", "reasoning_format", "include_reasoning", "thinking", "enable_thinking",
     "prompt_mode", "verbosity", "prediction", "store", "metadata", "service_tier",
     "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options",
-    "provider", "models", "route", "transforms", "usage",
+    "provider", "models", "route", "transforms", "usage", "session_id", "chat_template_kwargs",
 ];
 
 pub(in crate::dialect::codec) fn read<'a>(body: &Fields<'a>) -> Result<Conversation<'a>> {

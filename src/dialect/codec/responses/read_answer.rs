@@ -20,6 +20,9 @@ const FOREIGN_CALLS: [&str; 6] = [
     "image_generation_call",
 ];
 
+/// Items that have neither an index nor an id come one after another.
+const NO_KEY: &str = "";
+
 #[derive(Default)]
 pub(in crate::dialect::codec) struct Reader {
     /// By the item's index in the output, or else by its id.
@@ -74,9 +77,13 @@ impl AnswerReader for Reader {
                     .add(BlockKind::Call, &piece_of(delta)?, answer)?
             }
             "response.output_item.added" if item.get("type").word() == "function_call" => {
+                self.items.remove(NO_KEY);
                 self.item(key, answer)?.name_call(&item, answer)?;
             }
-            "response.output_item.done" => self.item(key, answer)?.complete(&item, answer)?,
+            "response.output_item.done" => {
+                self.item(key, answer)?.complete(&item, answer)?;
+                self.items.remove(NO_KEY);
+            }
             "response.completed" | "response.incomplete" => {
                 self.read_response(&event.get("response").fields(), answer)?;
                 answer.has_ended = true;
@@ -98,17 +105,19 @@ impl Reader {
 
     fn read_response(&mut self, response: &Fields<'_>, answer: &mut Answer) -> Result<()> {
         answer.identify(response.get("id"), response.get("model"));
-        // Relays number the items of a stream in their own way, so the summary counts only where there were none.
-        if answer
-            .blocks
-            .iter()
-            .all(|block| block.kind == BlockKind::Reasoning)
-        {
-            let has_reasoning = !answer.blocks.is_empty();
-            for item in response.get("output").items().into_iter().map(Json::fields) {
-                if !(has_reasoning && item.get("type").word() == "reasoning") {
-                    Item::default().complete(&item, answer)?;
-                }
+        // Relays number the items of a stream in their own way, so the summary counts only for kinds that did not stream.
+        let has = |kind| answer.blocks.iter().any(|block| block.kind == kind);
+        let [has_text, has_calls] = [BlockKind::Text, BlockKind::Call].map(has);
+        let has_anything = !answer.blocks.is_empty();
+        for item in response.get("output").items().into_iter().map(Json::fields) {
+            let has_streamed = match item.get("type").word() {
+                "message" => has_text,
+                "function_call" => has_calls,
+                "reasoning" => has_anything,
+                _ => false,
+            };
+            if !has_streamed {
+                Item::default().complete(&item, answer)?;
             }
         }
         if response.get("status").word() == "incomplete" {

@@ -19,6 +19,7 @@ const READ: &[&str] = &[
 const HINTS: &[&str] = &[
     "store", "metadata", "client_metadata", "service_tier", "stream_options", "truncation", "context_management",
     "max_tool_calls", "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "provider",
+    "seed", "top_k", "frequency_penalty", "presence_penalty", "cache_control", "session_id",
 ];
 
 pub(in crate::dialect::codec) fn read<'a>(body: &Fields<'a>) -> Result<Conversation<'a>> {
@@ -99,7 +100,11 @@ fn read_item<'a>(item: &Fields<'a>, conversation: &mut Conversation<'a>) -> Resu
         }
         "reasoning" => conversation.add(Role::Assistant, open_reasoning(item)?),
         "additional_tools" => read_tools(item.get("tools"), conversation)?,
-        "" => return Err(cannot_carry_type("an item", "item_reference")),
+        "" | "item_reference" => {
+            return Err(cannot_carry(
+                "an `item_reference`, which SDKs send unless `store` is false,",
+            ));
+        }
         other => return Err(cannot_carry_type("an item", other)),
     }
     Ok(())
