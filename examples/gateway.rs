@@ -1,30 +1,41 @@
 //! A local gateway: `gateway --config FILE --listen 127.0.0.1:PORT`.
 //!
 //! It relays each `POST` of JSON under `/v1` (OpenAI and Anthropic), `/v1beta` (Gemini) and `/model` (Bedrock).
-//! The model that a request names is a route.
+//! The model that a request names is a route. `GET /health` shows every target.
+//! SIGHUP reads the file again, and SIGTERM lets calls finish and exits. `--check` only prints the routes.
 //! It spends your API keys, so it listens on loopback only and refuses requests from web pages.
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use axum::Json;
 use axum::extract::{DefaultBodyLimit, State};
-use axum::routing::post;
+use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, ORIGIN};
 use http::{HeaderMap, HeaderValue, StatusCode, Uri};
-use llm_tower::{Body, Config, Kind, ModelClient, ModelError, ModelRequest, ModelResponse};
+use llm_tower::{
+    Body, Config, Kind, ModelClient, ModelError, ModelRequest, ModelResponse, RunningStack, Target,
+};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tower::{BoxError, ServiceExt};
 use tracing_subscriber::EnvFilter;
 
-const USAGE: &str = "usage: gateway --config FILE --listen 127.0.0.1:PORT";
+const USAGE: &str = "usage: gateway --config FILE (--listen 127.0.0.1:PORT | --check)";
+const WAIT_FOR_REDIS: Duration = Duration::from_secs(2);
 
-pub(crate) fn app(client: ModelClient) -> axum::Router {
+pub(crate) fn app(running: RunningStack) -> axum::Router {
+    let client = running.client();
     axum::Router::new()
         .route("/v1/{*endpoint}", post(relay))
         .route("/v1beta/models/{*endpoint}", post(relay))
         .route("/model/{*endpoint}", post(relay))
+        .route(
+            "/health",
+            get(async move || Json(running.stack().health().await)),
+        )
         .layer(DefaultBodyLimit::max(64 << 20))
         .with_state(client)
 }
@@ -57,37 +68,69 @@ async fn relay(
     )
 }
 
-async fn run() -> Result<(), BoxError> {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let (file, listen) = match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["--config", file, "--listen", listen] | ["--listen", listen, "--config", file] => {
-            (*file, *listen)
+async fn reload_on(mut hangups: Signal, file: String, running: RunningStack) {
+    while hangups.recv().await.is_some() {
+        match Config::from_file(&file) {
+            Ok(config) => {
+                running.reload(config.stack());
+                eprintln!("reloaded {file}");
+            }
+            Err(error) => eprintln!("not reloaded: {error}"),
         }
-        _ => return Err(USAGE.into()),
-    };
-    let address: SocketAddr = listen
-        .parse()
-        .map_err(|_| format!("`{listen}` is not an address such as 127.0.0.1:4000"))?;
+    }
+}
+
+async fn serve(file: String, address: SocketAddr) -> Result<(), BoxError> {
     if !address.ip().is_loopback() {
-        return Err(format!(
-            "{address} is not a loopback address, and anyone who reaches the gateway spends your keys"
-        )
-        .into());
+        return Err(format!("{address} is not a loopback address, and anyone who reaches the gateway spends your keys").into());
     }
-    let config = Config::from_file(file)?;
-    let client = config.client()?;
+    let config = Config::from_file(&file)?;
+    let running = RunningStack::new(config.stack(), config.transport()?);
     if let Some(fleet) = config.fleet() {
-        fleet.ready(Duration::from_secs(2)).await;
+        fleet.ready(WAIT_FOR_REDIS).await;
     }
+    drop(config);
+    tokio::spawn(reload_on(
+        signal(SignalKind::hangup())?,
+        file,
+        running.clone(),
+    ));
+    let mut terminations = signal(SignalKind::terminate())?;
+
     let listener = tokio::net::TcpListener::bind(address)
         .await
         .map_err(|cause| format!("cannot listen on {address}: {cause}"))?;
     eprintln!("listening on http://{}", listener.local_addr()?);
-    Ok(axum::serve(
-        listener.tap_io(|socket| _ = socket.set_nodelay(true)),
-        app(client),
-    )
-    .await?)
+    let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
+    axum::serve(listener, app(running.clone()))
+        .with_graceful_shutdown(async move { _ = terminations.recv().await })
+        .await?;
+    running.stack().flush(WAIT_FOR_REDIS).await;
+    Ok(())
+}
+
+fn print_routes(config: &Config) {
+    for (name, targets) in config.stack().routes() {
+        let targets: Vec<String> = targets.iter().map(Target::to_string).collect();
+        println!("{name}: {}", targets.join(", "));
+    }
+}
+
+async fn run() -> Result<(), BoxError> {
+    let mut arguments = pico_args::Arguments::from_env();
+    let is_check = arguments.contains("--check");
+    let file: String = arguments.value_from_str("--config").map_err(|_| USAGE)?;
+    let address = arguments
+        .opt_value_from_str("--listen")
+        .map_err(|cause| format!("{cause}; {USAGE}"))?;
+    if !arguments.finish().is_empty() {
+        return Err(USAGE.into());
+    }
+    if is_check {
+        print_routes(&Config::from_file(file)?);
+        return Ok(());
+    }
+    serve(file, address.ok_or(USAGE)?).await
 }
 
 #[tokio::main]

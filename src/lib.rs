@@ -32,7 +32,8 @@
 //! ```
 //!
 //! [`StackLayer`] builds that order in one call. Agents also get [`tools`], [`compact`], [`Scope`] and
-//! [`decision`]. To write a layer of your own, start at [`call`].
+//! [`decision`]. Services get [`RunningStack`], [`tenant`] and [`Health`].
+//! To write a layer of your own, start at [`call`].
 //!
 //! # Features
 //!
@@ -66,6 +67,7 @@ pub mod decision;
 pub mod dialect;
 pub mod fallback;
 pub mod fleet;
+mod health;
 pub mod hedge;
 pub mod limit;
 pub mod mend;
@@ -73,7 +75,9 @@ pub mod observe;
 mod plugin;
 mod provider;
 pub mod retry;
+mod running;
 mod stack;
+pub mod tenant;
 #[cfg(feature = "testing")]
 pub mod testing;
 pub mod tools;
@@ -97,11 +101,13 @@ pub use self::classify::{Classifier, ClassifyLayer, Reply, Verdict};
 pub use self::config::Config;
 pub use self::dialect::api::Api;
 pub use self::fallback::{Destination, FallbackLayer, Route, Routes};
+pub use self::health::{Health, TargetHealth};
 pub use self::hedge::HedgeLayer;
 pub use self::limit::RateLimitLayer;
 pub use self::plugin::Plugin;
 pub use self::provider::Provider;
 pub use self::retry::RetryLayer;
+pub use self::running::RunningStack;
 pub use self::stack::StackLayer;
 pub use self::types::attempt::{Action, Attempt};
 pub use self::types::body::Body;
@@ -122,6 +128,7 @@ pub use self::types::usage::{Estimate, Usage};
 #[doc = include_str!("../docs/fleet.md")]
 #[doc = include_str!("../docs/rate-limits.md")]
 #[doc = include_str!("../docs/routes.md")]
+#[doc = include_str!("../docs/services.md")]
 #[doc = include_str!("../docs/streams.md")]
 #[doc = include_str!("../docs/telemetry.md")]
 #[doc = include_str!("../docs/translation.md")]

@@ -1,5 +1,7 @@
 //! The whole stack in one layer.
 
+use std::collections::BTreeMap;
+
 use tower::{BoxError, Layer, Service};
 
 use crate::authorize::layer::AuthorizeLayer;
@@ -22,15 +24,17 @@ use crate::mend::layer::MendLayer;
 use crate::observe::layer::ObserveLayer;
 use crate::plugin::{Plugin, Slot};
 use crate::retry::layer::RetryLayer;
+use crate::tenant::layer::TenantLayer;
 use crate::types::error::ModelError;
+use crate::types::target::Target;
 #[cfg(feature = "validate")]
 use crate::validate::layer::ValidateLayer;
 
-/// All the layers in the right order, for HTTP: Observe, [yours for each call](Self::per_call), Hedge,
+/// All the layers in the right order, for HTTP: Observe, [yours for each call](Self::per_call), Tenant, Hedge,
 /// Fallback, Compact, Validate, Retry, Translate, Mend, CircuitBreaker, RateLimit, Budget,
 /// [yours for each attempt](Self::per_attempt), Authorize and Classify.
 ///
-/// Hedge, Compact, Validate and Budget are there only if you give them, and Translate with its feature. The default
+/// Tenant, Hedge, Compact, Validate and Budget are there only if you give them, and Translate with its feature. The default
 /// has no routes, so each request goes to the URL that it names.
 ///
 /// ```
@@ -51,7 +55,8 @@ use crate::validate::layer::ValidateLayer;
 pub struct StackLayer {
     observe: ObserveLayer,
     hedge: Option<HedgeLayer>,
-    fallback: FallbackLayer,
+    tenants: Option<TenantLayer>,
+    pub(crate) fallback: FallbackLayer,
     compact: Option<CompactLayer>,
     #[cfg(feature = "validate")]
     validate: Option<ValidateLayer>,
@@ -78,6 +83,7 @@ impl StackLayer {
         Self {
             observe: ObserveLayer::default(),
             hedge: None,
+            tenants: None,
             fallback: FallbackLayer::new(routes),
             compact: None,
             #[cfg(feature = "validate")]
@@ -100,6 +106,20 @@ impl StackLayer {
         Self {
             observe: self.observe.and(observer),
             ..self
+        }
+    }
+
+    /// Gives each tenant its own caps, rate limits and keys.
+    #[must_use]
+    pub fn tenants(self, layer: TenantLayer) -> Self {
+        let stack = Self {
+            tenants: Some(layer),
+            ..self
+        };
+        // Otherwise a tenant's cap for a budget that is missing would be ignored.
+        match stack.budget {
+            Some(_) => stack,
+            None => stack.budget(BudgetLayer::new([])),
         }
     }
 
@@ -230,6 +250,43 @@ impl StackLayer {
         }
     }
 
+    /// Takes over another stack's circuits, queues, learned limits and accounts, wherever the target or the
+    /// budget is the same. Call it after the last change. [`RunningStack`](crate::RunningStack) does it for you.
+    ///
+    /// The two stacks then share that state, so calls that are still on the old one count against the new one's limits.
+    #[must_use]
+    pub fn inherit(self, older: &Self) -> Self {
+        let stack = match self.fleet.as_ref().zip(older.fleet.as_ref()) {
+            Some((own, older)) if own.has_store_of(older) => self.fleet(older),
+            _ => self,
+        };
+        Self {
+            tenants: inherit_if_both(stack.tenants, &older.tenants, TenantLayer::inherit),
+            hedge: inherit_if_both(stack.hedge, &older.hedge, HedgeLayer::inherit),
+            fallback: stack.fallback.inherit(&older.fallback),
+            retry: stack.retry.inherit(&older.retry),
+            mend: stack.mend.inherit(&older.mend),
+            breaker: stack.breaker.inherit(&older.breaker),
+            limit: stack.limit.inherit(&older.limit),
+            budget: inherit_if_both(stack.budget, &older.budget, BudgetLayer::inherit),
+            classify: stack.classify.inherit(&older.classify),
+            ..stack
+        }
+    }
+
+    /// Each route's targets: see [`FallbackLayer::routes`].
+    pub fn routes(&self) -> BTreeMap<String, Vec<Target>> {
+        self.fallback.routes()
+    }
+
+    /// Waits up to `limit` for spend that is still on its way to a fleet's store. Call it before the process exits.
+    pub async fn flush(&self, limit: std::time::Duration) -> bool {
+        match &self.fleet {
+            Some(fleet) => fleet.flush(limit).await,
+            None => true,
+        }
+    }
+
     /// A view of the circuits. Take it after the last change.
     pub fn circuits(&self) -> Circuits {
         self.breaker.handle()
@@ -252,6 +309,10 @@ impl StackLayer {
             crate::adapter::transport::CONNECT_TIMEOUT,
         )?))
     }
+}
+
+fn inherit_if_both<L>(layer: Option<L>, older: &Option<L>, inherit: fn(L, &L) -> L) -> Option<L> {
+    layer.map(|layer| older.iter().fold(layer, inherit))
 }
 
 impl<S, B> Layer<S> for StackLayer
@@ -285,10 +346,14 @@ where
             client = ModelClient::new(compact.layer(client));
         }
         let routed = self.fallback.layer(client);
-        let client = match &self.hedge {
+        let mut client = match &self.hedge {
             Some(hedge) => ModelClient::new(hedge.layer(routed)),
             None => ModelClient::new(routed),
         };
+        if let Some(tenants) = &self.tenants {
+            client = ModelClient::new(tenants.layer(client));
+        }
+        self.circuits().report_adopted_to(self.observe.clone());
         ModelClient::new(self.observe.layer(self.per_call.wrap(client)))
     }
 }

@@ -121,6 +121,14 @@ async fn telemetry_shows_every_decision_and_no_key_or_prompt() {
             "{name} in {measured}"
         );
     }
+    for expected in [
+        "gen_ai.client.token.usage, [gen_ai.operation.name = chat, gen_ai.provider.name = acme, gen_ai.request.model = a, ",
+        "server.address = acme.example, server.port = 443, gen_ai.token.type = output]",
+        "gen_ai.client.operation.duration, [",
+        "server.port = 443, error.type = timeout]",
+    ] {
+        assert!(measured.contains(expected), "{expected} in {measured}");
+    }
     for text in [quiet, loud, measured] {
         assert!(
             !text.contains("SECRET") && !text.contains("tangerine"),
@@ -136,12 +144,11 @@ async fn telemetry_shows_every_decision_and_no_key_or_prompt() {
             .await
             .unwrap_err();
     }
+    let measured = metrics.take();
+    let series: std::collections::BTreeSet<&str> = measured.lines().collect();
+    let named = |name: &str| series.iter().filter(|line| line.contains(name)).count();
     assert_eq!(
-        metrics
-            .take()
-            .lines()
-            .collect::<std::collections::BTreeSet<_>>()
-            .len(),
-        201
+        [named("llm_tower_attempts"), named("gen_ai.client")],
+        [201, 800]
     );
 }

@@ -3,11 +3,12 @@
 #[cfg(feature = "async-openai")]
 mod async_openai;
 mod client;
+mod end_user;
 mod http_layer;
 #[cfg(feature = "reqwest-middleware")]
 mod middleware;
 #[cfg(feature = "reqwest")]
-mod reqwest;
+pub(crate) mod reqwest;
 #[cfg(any(feature = "async-openai", feature = "reqwest-middleware"))]
 mod sdk;
 mod server;

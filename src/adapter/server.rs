@@ -13,21 +13,26 @@ use crate::types::body::Body;
 use crate::types::error::ModelError;
 use crate::types::facts::{Resume, Stage};
 
+const BODYS_HEADERS: [&str; 4] = [
+    "content-type",
+    "content-encoding",
+    "content-disposition",
+    "cache-control",
+];
+const PROVIDERS_HEADERS: [&str; 4] = [
+    "x-request-id",
+    "request-id",
+    "x-amzn-errortype",
+    "x-amzn-requestid",
+];
+
 /// The provider's other headers describe its connection to us, or our account with it.
 fn passed_on(headers: &HeaderMap) -> HeaderMap {
-    let names = [
-        "content-type",
-        "content-encoding",
-        "content-disposition",
-        "cache-control",
-        "x-request-id",
-        "request-id",
-        "x-amzn-errortype",
-        "x-amzn-requestid",
-    ];
+    let is_passed_on =
+        |name: &str| BODYS_HEADERS.contains(&name) || PROVIDERS_HEADERS.contains(&name);
     headers
         .iter()
-        .filter(|(name, _)| names.contains(&name.as_str()))
+        .filter(|(name, _)| is_passed_on(name.as_str()))
         .map(|(name, value)| (name.clone(), value.clone()))
         .collect()
 }
@@ -38,6 +43,8 @@ impl ModelError {
     /// It has the provider's status and redacted body. Where the provider sent no error status, it has
     /// the kind's, and a body that OpenAI's and Anthropic's clients both read. A whole answer that a
     /// filter stopped goes out as the 200 that it was.
+    ///
+    /// That is for your own programs. For anyone else, call [`for_end_user`](Self::for_end_user) first.
     ///
     /// ```
     /// use std::time::Duration;
@@ -100,10 +107,24 @@ impl ModelResponse {
     ///
     /// If a stream fails later, the client gets one error event of its format after the last whole event.
     pub fn into_http(self) -> http::Response<Body> {
+        self.into_http_telling(|error| error)
+    }
+
+    /// The same for a browser or a customer. The provider's request id is left out too, and a stream's failure is told
+    /// as [`ModelError::for_end_user`] tells it.
+    pub fn into_http_for_end_user(self) -> http::Response<Body> {
+        let mut response = self.into_http_telling(|error| error.for_end_user());
+        for name in PROVIDERS_HEADERS {
+            response.headers_mut().remove(name);
+        }
+        response
+    }
+
+    fn into_http_telling(self, tell: fn(ModelError) -> ModelError) -> http::Response<Body> {
         let mut response = self.into_inner();
         *response.headers_mut() = passed_on(response.headers());
         match format_of_stream(&response) {
-            Some(format) => response.map(|body| with_error_event(body, format)),
+            Some(format) => response.map(|body| with_error_event(body, format, tell)),
             None => response,
         }
     }
@@ -125,8 +146,8 @@ pub(super) fn format_of_stream(response: &http::Response<Body>) -> Option<Format
 }
 
 /// The body gives only whole events, so one more can follow wherever it fails.
-fn with_error_event(body: Body, format: Format) -> Body {
+fn with_error_event(body: Body, format: Format, tell: fn(ModelError) -> ModelError) -> Body {
     Body::from_stream(
-        body.map(move |chunk| Ok(chunk.unwrap_or_else(|error| error_event(&error, format)))),
+        body.map(move |chunk| Ok(chunk.unwrap_or_else(|error| error_event(&tell(error), format)))),
     )
 }

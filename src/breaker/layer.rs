@@ -12,6 +12,7 @@ use super::shared::{Settings, Shared, TargetCircuit};
 use super::sharing;
 use super::thresholds::OpenPeriods;
 use crate::call::bounded::Bounded;
+use crate::call::event::{CircuitState, Observer};
 use crate::call::layer::inner_accessors;
 use crate::call::request::ModelRequest;
 use crate::call::response::Classified;
@@ -98,6 +99,19 @@ impl CircuitBreakerLayer {
         self.with(|settings| settings.fleet = Some(fleet.clone()))
     }
 
+    /// Takes over another layer's circuits, and its list of targets that are out of service. Call it after the setters.
+    #[must_use]
+    pub fn inherit(self, older: &Self) -> Self {
+        Self {
+            shared: Arc::new(Shared {
+                settings: self.shared.settings.clone(),
+                states: older.shared.states.clone(),
+                out_of_service: older.shared.out_of_service.clone(),
+                ..Shared::default()
+            }),
+        }
+    }
+
     /// A view of the circuits.
     pub fn handle(&self) -> Circuits {
         Circuits {
@@ -123,20 +137,59 @@ pub struct Circuits {
 impl Circuits {
     /// One target's circuit. A target that was never called is closed.
     pub fn status(&self, target: &Target) -> CircuitStatus {
-        match self.layer.shared.targets.get(target) {
-            Some(shared) => shared.state.lock().circuit.status(Instant::now()),
+        match self.layer.shared.states.get(target) {
+            Some(state) => state.lock().circuit.status(Instant::now()),
             None => CircuitStatus::default(),
         }
     }
 
+    /// The failure that opened a circuit, for as long as it is not closed.
+    pub fn cause(&self, target: &Target) -> Option<ModelError> {
+        let state = self.layer.shared.states.get(target)?;
+        let state = state.lock();
+        state
+            .cause
+            .clone()
+            .filter(|_| state.circuit.state() != CircuitState::Closed)
+    }
+
     /// Every target that has been called, in no order.
     pub fn targets(&self) -> Vec<Target> {
-        self.layer.shared.targets.keys()
+        self.layer.shared.states.keys()
+    }
+
+    /// Sends this process's calls past a target until it is [put back](Self::put_back). Answers that are under way
+    /// finish. A target with no credential stands for every key, and the model `*` for the whole provider.
+    pub fn take_out_of_service(&self, target: &Target) {
+        self.layer
+            .shared
+            .out_of_service
+            .change(|targets| targets.insert(target.clone(), ()));
+    }
+
+    /// Undoes [`take_out_of_service`](Self::take_out_of_service) for a target that is named in the same way.
+    pub fn put_back(&self, target: &Target) {
+        self.layer
+            .shared
+            .out_of_service
+            .change(|targets| targets.remove(target));
+    }
+
+    /// False while it is taken out of service.
+    pub fn is_in_service(&self, target: &Target) -> bool {
+        self.layer.shared.out_of_service.check(target).is_ok()
+    }
+
+    /// Sets who hears of circuits that are adopted from a fleet. No call is there to report them.
+    /// [`StackLayer`](crate::StackLayer) sets its own observers.
+    pub fn report_adopted_to(&self, observer: impl Observer) {
+        *self.layer.shared.observer.lock() = Some(Arc::new(observer));
     }
 
     /// Closes a circuit and clears its counts.
     pub fn reset(&self, target: &Target) {
-        if let Some(shared) = self.layer.shared.targets.get(target) {
+        if self.layer.shared.states.get(target).is_some() {
+            let shared = self.layer.shared.circuit(target);
             let mut state = shared.state.lock();
             state.circuit.reset();
             state.evidence.clear();

@@ -4,6 +4,7 @@ pub(crate) mod circuit;
 mod evidence;
 mod future;
 pub(crate) mod layer;
+mod out_of_service;
 mod permit;
 mod shared;
 mod sharing;

@@ -37,6 +37,7 @@ impl Permit {
         shared: Arc<TargetCircuit>,
         request: &mut ModelRequest<P>,
     ) -> Result<Self, ModelError> {
+        shared.out_of_service.check(&shared.target)?;
         let body = request
             .http()
             .map(|http| http.body().clone())
@@ -57,6 +58,8 @@ impl Permit {
 
     /// Asks again if the circuit has opened or closed since this permit was given.
     pub(super) fn renew(&mut self, attempt: &AttemptHandle) -> Result<(), ModelError> {
+        let is_in_service = self.shared.out_of_service.check(&self.shared.target);
+        is_in_service.map_err(|error| attempt.fail(error))?;
         let is_current = self.shared.state.lock().circuit.is_current(self.ticket);
         if !is_current {
             let renewed = admit(&self.shared, &self.body, self.need, attempt.call());

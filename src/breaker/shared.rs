@@ -9,7 +9,9 @@ use tokio::time::Instant;
 
 use super::circuit::Circuit;
 use super::evidence::Evidence;
+use super::out_of_service::OutOfService;
 use super::thresholds::Thresholds;
+use crate::call::event::Observer;
 use crate::fleet::client::Fleet;
 use crate::types::error::ModelError;
 use crate::types::facts::Stage;
@@ -22,6 +24,11 @@ use crate::types::target::Target;
 pub(super) struct Shared {
     pub settings: Arc<Settings>,
     pub targets: StateMap<Target, TargetCircuit>,
+    /// These two pass to a layer that inherits from this one.
+    pub states: Arc<StateMap<Target, Mutex<TargetState>>>,
+    pub out_of_service: Arc<OutOfService>,
+    /// Hears of circuits that are adopted from a fleet, which belong to no call.
+    pub observer: Mutex<Option<Arc<dyn Observer>>>,
     /// Whether the task that reads the fleet's notices has started.
     pub is_watching: AtomicBool,
 }
@@ -38,7 +45,8 @@ pub(super) struct Settings {
 pub(super) struct TargetCircuit {
     pub target: Target,
     pub settings: Arc<Settings>,
-    pub state: Mutex<TargetState>,
+    pub state: Arc<Mutex<TargetState>>,
+    pub out_of_service: Arc<OutOfService>,
 }
 
 #[derive(Default)]
@@ -69,7 +77,12 @@ impl Shared {
                     "`CircuitBreakerLayer` is above `FallbackLayer`, so it has one circuit for the whole route; put it below for one for each target",
                 );
             }
-            Arc::new(TargetCircuit { target: target.clone(), settings: self.settings.clone(), state: Mutex::default() })
+            Arc::new(TargetCircuit {
+                target: target.clone(),
+                settings: self.settings.clone(),
+                state: self.states.get_or(target, Arc::default),
+                out_of_service: self.out_of_service.clone(),
+            })
         })
     }
 }

@@ -9,6 +9,7 @@ use tracing::Span;
 
 use super::shared::{Shared, TargetCircuit, TargetState};
 use crate::call::event::{CircuitState, Event};
+use crate::call::hook::contain;
 use crate::fleet::client::Fleet;
 use crate::fleet::store::Notice;
 use crate::types::error::ModelError;
@@ -63,14 +64,15 @@ async fn keep_adopting(shared: Weak<Shared>, fleet: Fleet) {
             Some(shared) => notices
                 .iter()
                 .flatten()
-                .for_each(|notice| adopt(&shared.circuit(&notice.target), notice)),
+                .for_each(|notice| adopt(&shared, notice)),
             None => return,
         }
         tokio::time::sleep(WATCH_INTERVAL).await;
     }
 }
 
-fn adopt(shared: &TargetCircuit, notice: &Notice) {
+fn adopt(layer: &Shared, notice: &Notice) {
+    let shared = layer.circuit(&notice.target);
     let mut state = shared.state.lock();
     if state.last_notice == notice.id {
         return;
@@ -94,10 +96,14 @@ fn adopt(shared: &TargetCircuit, notice: &Notice) {
     state.cause = Some(ModelError::new(notice.kind, "seen by another process"));
     drop(state);
     if was_closed {
-        Event::CircuitChanged {
+        let event = Event::CircuitChanged {
             target: &shared.target,
             state: CircuitState::Open,
+        };
+        event.trace(&Span::none());
+        let observer = layer.observer.lock().clone();
+        if let Some(observer) = observer {
+            _ = contain("observer", || observer.observe(&event));
         }
-        .trace(&Span::none());
     }
 }

@@ -3,15 +3,31 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::Serialize;
 use tokio::time::Instant;
 
+use super::rule::Payer;
 use super::shared::Shared;
+use super::spend::Spend;
 use crate::call::scope::Scope;
+use crate::types::target::Target;
 
 /// Shows what is spent or held, in tokens or money. Each method gives `None` for an unknown budget, or
 /// while a fleet's store is away.
 #[derive(Clone)]
 pub struct Accounts(pub(super) Arc<Shared>);
+
+/// One budget, in tokens or money.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct BudgetStatus {
+    /// Its name.
+    pub name: String,
+    /// Its cap.
+    pub cap: f64,
+    /// What is spent or held. `None` if it has an account for each tenant or run, or while a fleet's store is away.
+    pub spent: Option<f64>,
+}
 
 impl Accounts {
     /// The total of a budget with one account.
@@ -27,6 +43,32 @@ impl Accounts {
     /// One run's total.
     pub async fn spent_by_run(&self, budget: &str, run: &Scope) -> Option<f64> {
         self.read(budget, "", Some(run)).await
+    }
+
+    /// What this process has been charged for one target.
+    pub fn spent_on(&self, target: &Target) -> Spend {
+        self.0
+            .by_target
+            .get(target)
+            .map(|spend| *spend.lock())
+            .unwrap_or_default()
+    }
+
+    /// Every budget, in the order given.
+    pub async fn budgets(&self) -> Vec<BudgetStatus> {
+        let mut all = Vec::new();
+        for budget in &self.0.budgets {
+            let spent = match budget.payer {
+                Payer::Everyone => self.spent(&budget.name).await,
+                Payer::Tenant | Payer::Run => None,
+            };
+            all.push(BudgetStatus {
+                name: budget.name.clone(),
+                cap: budget.in_own_units(budget.cap),
+                spent,
+            });
+        }
+        all
     }
 
     async fn read(&self, name: &str, tenant: &str, run: Option<&Scope>) -> Option<f64> {

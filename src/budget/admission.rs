@@ -33,6 +33,11 @@ pub(super) async fn admit<P: 'static>(
             "the budget `{budget}` counts money, and {target} has no valid price"
         )));
     }
+    if let Some(budget) = request.terms().and_then(|terms| shared.lacks_budget(terms)) {
+        return Err(unavailable(format!(
+            "the tenant has a cap for `{budget}`, which is no budget per tenant"
+        )));
+    }
     let mut applicant = Applicant {
         hold: Hold::new(shared.clone(), request),
         shared,
@@ -82,12 +87,7 @@ impl Applicant {
 
     async fn wait_for_room(&mut self, entry: usize) -> Result<(), ModelError> {
         if self.hold.fits_once_settled(entry).await == Some(false) {
-            let message = self.hold.describe_shortfall(entry);
-            return Err(ModelError::refusal(
-                Kind::BudgetExceeded,
-                "budget_exceeded",
-                message,
-            ));
+            return Err(self.hold.shortfall(entry));
         }
         self.store_away_since = None;
         let account = self.hold.account(entry);

@@ -25,6 +25,7 @@ use crate::dialect::billing::Extras;
 use crate::fleet::client::Fleet;
 use crate::fleet::store::Charge;
 use crate::types::error::ModelError;
+use crate::types::kind::Kind;
 use crate::types::usage::Usage;
 
 /// The part of a hold that is in one account.
@@ -32,6 +33,8 @@ struct Entry {
     /// An index into the layer's budgets.
     budget: usize,
     charge: Charge,
+    /// The budget's cap, or the tenant's own.
+    cap: u64,
     tariff: Tariff,
     run: Option<RunId>,
     is_in_fleet: bool,
@@ -48,6 +51,8 @@ pub(super) struct Hold {
     shared: Arc<Shared>,
     forecast: Forecast,
     typical: Arc<Mutex<Typical>>,
+    /// `None` if the target has no price.
+    tariff: Option<Tariff>,
     /// Empty once it is settled.
     entries: Vec<Entry>,
     /// `None` while it holds nothing in this process's accounts.
@@ -76,16 +81,18 @@ impl Hold {
             let run = (budget.payer == Payer::Run).then(|| call.run_id());
             let amount = tariff.amount(forecast.most);
             let need_not_fit = amount.saturating_sub(tariff.amount(forecast.bounded));
+            let cap = budget.cap_under(request.terms());
             let charge = Charge {
                 account: budget.account(request.tenant().unwrap_or_default(), run.as_ref()),
                 amount,
-                cap: budget.cap + need_not_fit,
+                cap: cap + need_not_fit,
                 period: budget.period,
             };
             let is_in_fleet = shared.fleet_for(budget).is_some();
             entries.push(Entry {
                 budget: index,
                 charge,
+                cap,
                 tariff,
                 run,
                 is_in_fleet,
@@ -109,6 +116,7 @@ impl Hold {
             shared,
             forecast,
             typical,
+            tariff,
             entries,
             taken_at: None,
             may_be_in_store: false,
@@ -147,6 +155,7 @@ impl Hold {
                 .filter(|(_, entry)| !entry.is_in_fleet)
         };
         for (index, Entry { charge, .. }) in local() {
+            ledger.follow_period(charge, now);
             if !fits(charge, ledger.spent(&charge.account, now)) {
                 return Err(Obstacle::Full(index));
             }
@@ -203,14 +212,21 @@ impl Hold {
         Some(fits(charge, settled))
     }
 
-    pub(super) fn describe_shortfall(&self, entry: usize) -> String {
+    /// The refusal for an entry that will never fit.
+    pub(super) fn shortfall(&self, entry: usize) -> ModelError {
         let budget = self.budget(entry);
-        let cost = budget.in_own_units(self.entries[entry].tariff.amount(self.forecast.bounded));
-        let cap = budget.in_own_units(budget.cap);
-        format!(
+        let Entry { tariff, cap, .. } = self.entries[entry];
+        let cost = budget.in_own_units(tariff.amount(self.forecast.bounded));
+        let cap = budget.in_own_units(cap);
+        let message = format!(
             "the budget `{}` of {cap} has no room for a call that may cost {cost}",
             budget.name
-        )
+        );
+        let refusal = ModelError::refusal(Kind::BudgetExceeded, "budget_exceeded", message);
+        match budget.payer {
+            Payer::Tenant => refusal.with_user_message("Your usage cap has been reached."),
+            Payer::Everyone | Payer::Run => refusal,
+        }
     }
 
     /// Replaces what is held with what `usage` costs. After the first time it does nothing.
@@ -250,7 +266,7 @@ fn fits(charge: &Charge, total: u64) -> bool {
 }
 
 impl Guard for Hold {
-    fn end(&mut self, _: &AttemptHandle, ending: Ending, _: Option<&mut ModelError>) {
+    fn end(&mut self, attempt: &AttemptHandle, ending: Ending, _: Option<&mut ModelError>) {
         if let Ending::Finished {
             usage: Some(usage),
             output_seen,
@@ -260,7 +276,10 @@ impl Guard for Hold {
                 .lock()
                 .learn(self.forecast.rough_input(), output_seen, usage);
         }
-        self.spend(self.forecast.charge(ending));
+        let usage = self.forecast.charge(ending);
+        self.spend(usage);
+        let of_target = self.shared.by_target.get_or(attempt.target(), Arc::default);
+        of_target.lock().add(usage, self.tariff);
     }
 }
 

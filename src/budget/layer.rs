@@ -57,6 +57,7 @@ impl BudgetLayer {
             waiting: Default::default(),
             backlog: Default::default(),
             ledger: Arc::default(),
+            by_target: Arc::default(),
         }))
     }
 
@@ -87,6 +88,26 @@ impl BudgetLayer {
     pub fn fleet(mut self, fleet: &Fleet) -> Self {
         Arc::make_mut(&mut self.0).fleet = Some(fleet.clone());
         self
+    }
+
+    /// Takes over another layer's accounts. A budget goes on from its total if its name, its unit and who it is
+    /// kept for are the same, whatever its new cap and period.
+    #[must_use]
+    pub fn inherit(self, older: &Self) -> Self {
+        let Shared {
+            budgets,
+            prices,
+            ceilings,
+            fleet,
+            ..
+        } = Arc::unwrap_or_clone(self.0);
+        Self(Arc::new(Shared {
+            budgets,
+            prices,
+            ceilings,
+            fleet,
+            ..Shared::clone(&older.0)
+        }))
     }
 
     /// The name of a money budget that covers this target although it has no price.

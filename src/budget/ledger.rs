@@ -64,6 +64,17 @@ impl Ledger {
         })
     }
 
+    /// An account that was opened under other settings ends when the period that is now set would.
+    pub(super) fn follow_period(&mut self, charge: &Charge, now: Instant) {
+        if let Some(account) = self
+            .accounts
+            .get_mut(&charge.account)
+            .filter(|account| account.is_live(now))
+        {
+            account.until = charge.period.map(|period| later(account.since, period));
+        }
+    }
+
     pub(super) fn has_room_for(&mut self, account: &str, now: Instant) -> bool {
         if self.accounts.contains_key(account) {
             return true;

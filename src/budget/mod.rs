@@ -9,11 +9,13 @@ pub(crate) mod layer;
 mod ledger;
 pub(crate) mod rule;
 mod shared;
+pub(crate) mod spend;
 mod tariff;
 mod typical;
 mod waiting;
 
-pub use self::accounts::Accounts;
+pub use self::accounts::{Accounts, BudgetStatus};
 pub use self::layer::{BudgetLayer, Budgeted};
 pub use self::rule::Budget;
+pub use self::spend::Spend;
 pub use crate::types::price::Price;

@@ -2,8 +2,12 @@ use std::time::Duration;
 
 use super::tariff::{BILLION, Tariff};
 use crate::call::scope::RunId;
+use crate::call::terms::Terms;
 use crate::types::price::Price;
 use crate::types::target::{ByTarget, Target, store_key};
+
+/// Stores count in signed integers and doubles.
+const MAX_CAP: u64 = 1 << 62;
 
 /// A cap on tokens or money. By default there is one account for all calls, and it never starts again.
 ///
@@ -36,8 +40,7 @@ pub(super) enum Payer {
 impl Budget {
     /// A cap on input and output tokens together. The name must be unique in its layer.
     pub fn tokens(name: impl Into<String>, cap: u64) -> Self {
-        // Stores count in signed integers and doubles.
-        let cap = cap.min(1 << 62);
+        let cap = cap.min(MAX_CAP);
         Self {
             name: name.into(),
             is_money: false,
@@ -112,6 +115,18 @@ impl Budget {
         }
     }
 
+    /// The tenant's own cap, or else the budget's.
+    pub(super) fn cap_under(&self, terms: Option<&Terms>) -> u64 {
+        let own = terms.and_then(|terms| terms.caps.iter().rfind(|(name, _)| *name == self.name));
+        own.map_or(self.cap, |(_, cap)| {
+            ((cap * self.unit()).round() as u64).min(MAX_CAP)
+        })
+    }
+
+    fn unit(&self) -> f64 {
+        if self.is_money { BILLION } else { 1.0 }
+    }
+
     pub(super) fn covers(&self, target: &Target) -> bool {
         self.targets
             .as_ref()
@@ -142,6 +157,6 @@ impl Budget {
 
     /// Tokens or billionths as the user counts them.
     pub(super) fn in_own_units(&self, amount: u64) -> f64 {
-        amount as f64 / if self.is_money { BILLION } else { 1.0 }
+        amount as f64 / self.unit()
     }
 }

@@ -8,8 +8,10 @@ use super::backlog::Backlog;
 use super::forecast::Ceilings;
 use super::ledger::Ledger;
 use super::rule::{Budget, Payer};
+use super::spend::Spend;
 use super::typical::Typical;
 use super::waiting::WaitingLines;
+use crate::call::terms::Terms;
 use crate::fleet::client::Fleet;
 use crate::types::price::Price;
 use crate::types::state_map::StateMap;
@@ -25,6 +27,7 @@ pub(super) struct Shared {
     pub waiting: WaitingLines,
     pub backlog: Backlog,
     pub ledger: Arc<Mutex<Ledger>>,
+    pub by_target: Arc<StateMap<Target, Mutex<Spend>>>,
 }
 
 impl Shared {
@@ -36,6 +39,20 @@ impl Shared {
             .find(|budget| budget.is_money && budget.covers(target))?;
         let has_price = self.prices.get(target).is_some_and(Price::is_valid);
         (!has_price).then_some(&budget.name)
+    }
+
+    /// A budget that these terms give a cap for, and that has no account for each tenant.
+    pub(super) fn lacks_budget<'t>(&self, terms: &'t Terms) -> Option<&'t str> {
+        let is_per_tenant = |name: &str| {
+            self.budgets
+                .iter()
+                .any(|budget| budget.name == name && budget.payer == Payer::Tenant)
+        };
+        terms
+            .caps
+            .iter()
+            .map(|(name, _)| &**name)
+            .find(|name| !is_per_tenant(name))
     }
 
     /// The fleet that keeps a budget's accounts. A run never leaves its process, so nor does its account.

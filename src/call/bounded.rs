@@ -66,7 +66,7 @@ impl Timers {
                 call.deadline_error()
             }
         };
-        call.span().record("error.type", error.code());
+        call.trace(|trace| trace.ended_by = Some(error.code().to_owned()));
         error.set_attempts(call.attempts());
         Poll::Ready(error)
     }

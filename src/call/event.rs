@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use super::description::Description;
 use super::ending::Ending;
 use crate::types::attempt::Attempt;
 use crate::types::error::ModelError;
@@ -77,6 +78,12 @@ pub enum Event<'a> {
         usage: Option<Usage>,
         /// The price of that, if a budget knows the target's.
         cost: Option<f64>,
+        /// Time since it was sent.
+        after: Duration,
+        /// Why it failed, if it did.
+        error: Option<&'a ModelError>,
+        /// The attempt in OpenTelemetry's words, if Classify sent it.
+        description: Option<&'a Description>,
     },
     /// The same target will be tried again.
     Retrying {

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::event::{Event, Observer};
 use super::hook::contain;
 use super::state::{Call, Completion, Inner};
+use super::trace::Trace;
 use crate::types::attempt::{Action, Attempt};
 use crate::types::error::{Listing, ModelError};
 use crate::types::target::Target;
@@ -100,6 +101,13 @@ impl Call {
         self.0.is_observed.load(Relaxed)
     }
 
+    /// Adds to what the call's span will say, if it has one.
+    pub(super) fn trace(&self, add: impl FnOnce(&mut Trace)) {
+        if let Some(trace) = &mut self.0.state.lock().trace {
+            add(trace);
+        }
+    }
+
     /// Tells the call's observers and `tracing` of an event.
     pub fn emit(&self, event: &Event<'_>) {
         self.0.emit(event);
@@ -128,16 +136,15 @@ impl Drop for Inner {
         }
         let state = self.state.get_mut();
         let attempts = std::mem::take(&mut state.failures);
+        let failure = attempts.last().filter(|_| state.delivered.is_none());
+        if let Some(trace) = state.trace.take() {
+            trace.record(&self.span, failure.map(|last| (&last.target, &*last.code)));
+        }
         let complete = state
             .delivered
             .take()
             .filter(|(_, completion)| completion.get().is_some());
         let served_by = complete.as_ref().map(|(target, _)| target);
-        if served_by.is_none()
-            && let Some(last) = attempts.last()
-        {
-            self.span.record("error.type", last.code.as_str());
-        }
         self.emit(&Event::CallEnded {
             attempts: &attempts,
             served_by,

@@ -14,6 +14,7 @@ use super::scope::Scope;
 use super::sending::Sending;
 use super::settings::{CallSettings, Priority};
 use super::state::{Call, WeakCall};
+use super::terms::Terms;
 use crate::types::credential;
 use crate::types::credential::NO_CREDENTIALS;
 use crate::types::error::ModelError;
@@ -192,6 +193,14 @@ impl<P> ModelRequest<P> {
         self
     }
 
+    pub(crate) fn is_observed(&self) -> bool {
+        match &self.envelope.link {
+            Link::Begun(call) => call.is_observed(),
+            Link::Own(attempt) | Link::ClonedFrom(attempt) => attempt.call().is_observed(),
+            Link::New | Link::Sent(_) => false,
+        }
+    }
+
     fn call_under_way(&self) -> Option<Call> {
         match &self.envelope.link {
             Link::New => None,
@@ -255,6 +264,11 @@ impl<P> ModelRequest<P> {
     /// Who pays.
     pub fn tenant(&self) -> Option<&str> {
         self.envelope.settings.as_ref()?.tenant.as_deref()
+    }
+
+    /// What the tenant is allowed, below a [`TenantLayer`](crate::tenant::TenantLayer).
+    pub fn terms(&self) -> Option<&Terms> {
+        self.extensions().get::<Arc<Terms>>().map(Arc::as_ref)
     }
 
     /// The rank in a limiter's queue.

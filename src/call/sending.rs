@@ -1,13 +1,16 @@
 //! A request on its way to the provider.
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tracing::Span;
 
 use super::attempt::AttemptHandle;
+use super::description::{Description, described_span, record_error};
 use super::ending::Ending;
 use super::event::Event;
 use super::state::Call;
@@ -28,6 +31,10 @@ pub struct Sending {
     output_seen: AtomicU32,
     stated: Mutex<Option<Usage>>,
     has_ended: AtomicBool,
+    /// `None` unless the call is observed.
+    description: Option<Arc<Description>>,
+    /// `None` unless it is traced.
+    span: Option<Box<Span>>,
 }
 
 impl Sending {
@@ -58,6 +65,8 @@ impl Sending {
             output_seen: AtomicU32::new(0),
             stated: Mutex::new(None),
             has_ended: AtomicBool::new(false),
+            description: None,
+            span: None,
         }
     }
 
@@ -83,6 +92,30 @@ impl Sending {
         self.sent_at
     }
 
+    /// Says what telemetry is to call it, and opens its span.
+    pub(crate) fn describe(&mut self, description: Description) {
+        let call_span = self.call().span();
+        if !call_span.is_disabled() {
+            self.call()
+                .trace(|trace| trace.name(call_span, description.operation));
+            let span =
+                described_span!(parent: call_span, "attempt", number = i64::from(self.number));
+            span.record("gen_ai.operation.name", description.operation);
+            span.record("gen_ai.request.model", self.target().model());
+            description.record_destination(&span);
+            self.span = Some(Box::new(span));
+        }
+        self.description = Some(Arc::new(description));
+    }
+
+    pub(crate) fn description(&self) -> Option<&Description> {
+        self.description.as_deref()
+    }
+
+    pub(crate) fn span(&self) -> Option<&Span> {
+        self.span.as_deref()
+    }
+
     /// Passes on to the guards what the provider's headers say of its limits.
     pub fn report_quota(&self, quota: Quota) {
         self.attempt.quota_came(quota);
@@ -93,6 +126,9 @@ impl Sending {
     pub fn first_token(&self) {
         if self.call().is_observed() {
             let after = self.sent_at.elapsed();
+            if let Some(description) = self.description() {
+                _ = description.first_chunk.set(after);
+            }
             self.call().emit(&Event::FirstToken {
                 target: self.target(),
                 after,
@@ -115,13 +151,6 @@ impl Sending {
     pub fn succeed(&self, usage: Option<Usage>) {
         let call = self.call();
         if call.is_observed() {
-            call.span()
-                .record("gen_ai.response.model", self.target().model());
-            if let Some(usage) = usage {
-                call.span().record("gen_ai.usage.input_tokens", usage.input);
-                call.span()
-                    .record("gen_ai.usage.output_tokens", usage.output);
-            }
             let after = self.sent_at.elapsed();
             call.emit(&Event::Succeeded {
                 target: self.target(),
@@ -141,32 +170,53 @@ impl Sending {
     }
 
     #[inline]
-    fn end(&self, ending: Ending, error: Option<&mut ModelError>) {
+    fn end(&self, ending: Ending, mut error: Option<&mut ModelError>) {
         if self.has_ended.load(Relaxed) {
             return;
         }
         self.has_ended.store(true, Relaxed);
         let was_refused =
             ending == Ending::NotSent && error.as_ref().is_some_and(|error| error.is_refusal());
-        self.attempt.request_ended(ending, error);
+        self.attempt.request_ended(ending, error.as_deref_mut());
         if was_refused {
             // A layer further down kept it back after all.
             self.call().uncount_request();
         } else if self.call().is_observed() {
-            self.announce(ending);
+            self.announce(ending, error.as_deref());
         }
     }
 
-    fn announce(&self, ending: Ending) {
+    fn announce(&self, ending: Ending, error: Option<&ModelError>) {
         let call = self.call();
         let bill = self.attempt.bill(ending);
+        let cost = bill.and_then(|bill| bill.cost);
+        self.record_on_spans(ending, error, cost);
         call.emit(&Event::AttemptEnded {
             call_id: call.id(),
             tenant: call.tenant().as_deref(),
             target: self.target(),
             ending,
             usage: bill.map(|bill| bill.usage).or(ending.usage()),
-            cost: bill.and_then(|bill| bill.cost),
+            cost,
+            after: self.sent_at.elapsed(),
+            error,
+            description: self.description(),
+        });
+    }
+
+    fn record_on_spans(&self, ending: Ending, error: Option<&ModelError>, cost: Option<f64>) {
+        let Some((span, description)) = self.span().zip(self.description.as_ref()) else {
+            return;
+        };
+        description.record_response(span, ending.usage());
+        span.record("llm_tower.cost", cost);
+        if let Some(error) = error {
+            record_error(span, error.code());
+        }
+        let is_answer = description.first_chunk.get().is_some();
+        self.call().trace(|trace| {
+            trace.attempt_ended(description.clone(), ending.usage(), is_answer);
+            cost.into_iter().for_each(|cost| trace.add_cost(cost));
         });
     }
 }

@@ -12,9 +12,11 @@ use tokio::time::Instant;
 use tracing::Span;
 use tracing::field::Empty;
 
+use super::description::described_span;
 use super::event::Observer;
 use super::scope::{RunId, Scope, deadline_passed};
 use super::settings::CallSettings;
+use super::trace::Trace;
 use crate::types::attempt::Attempt;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
@@ -72,6 +74,8 @@ pub(super) struct State {
     pub failures: Vec<Attempt>,
     /// The answer that went to the caller, unless something has failed since.
     pub delivered: Option<(Target, Completion)>,
+    /// `None` unless the call is traced.
+    pub trace: Option<Box<Trace>>,
 }
 
 /// Whether an answer is complete, and its usage.
@@ -142,20 +146,11 @@ fn tighten<T: Ord>(bound: &mut Option<T>, tighter: Option<T>) {
 
 impl Call {
     pub(super) fn start(target: &Target, settings: Option<&CallSettings>) -> Self {
-        let span = tracing::info_span!(
-            target: "llm_tower",
-            "call",
-            otel.name = Empty,
-            otel.kind = "client",
-            gen_ai.operation.name = Empty,
-            gen_ai.provider.name = Empty,
-            gen_ai.request.model = target.model(),
-            gen_ai.response.model = Empty,
-            gen_ai.usage.input_tokens = Empty,
-            gen_ai.usage.output_tokens = Empty,
-            error.r#type = Empty,
-        );
-        let mut state = State::default();
+        let span = described_span!("call", otel.name = Empty, otel.kind = "client");
+        let mut state = State {
+            trace: (!span.is_disabled()).then(|| Box::new(Trace::new(target))),
+            ..State::default()
+        };
         state.scopes.extend(CallSettings::starting_scope(settings));
         if let Some(settings) = settings {
             state.deadline = settings.deadline;

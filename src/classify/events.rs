@@ -224,7 +224,7 @@ impl Events {
         reply.holds_error = name == "error" || event.holds_error() || is_stray_error;
         let verdict = exchange.judge(&reply, failure);
         if verdict.is_ok() {
-            exchange.note_stored_state(data);
+            exchange.note_names(data);
         } else if !progress.has_content() {
             // A failing event does not commit the stream, even if it carries text.
             event = Summary {

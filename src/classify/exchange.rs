@@ -3,11 +3,9 @@
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
-use http::Uri;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::Span;
-use tracing::field::Empty;
 
 use super::asked::{Asked, ask_for_plain_body};
 use super::failure::timed_out;
@@ -21,13 +19,12 @@ use crate::call::response::{Classified, ModelResponse};
 use crate::call::sending::Sending;
 use crate::call::state::Call;
 use crate::dialect::answer::summary::{Summary, Unreadable};
-use crate::dialect::endpoint;
 use crate::dialect::endpoint::Endpoint;
 use crate::dialect::mismatch::Mismatch;
 use crate::dialect::reader::FormatReader;
 use crate::dialect::redact::Secrets;
 use crate::dialect::stored::Makers;
-use crate::dialect::usage_request;
+use crate::dialect::{telemetry, usage_request};
 use crate::provider::credentials::Token;
 use crate::provider::tokens::{Tokens, unavailable};
 use crate::types::error::ModelError;
@@ -43,8 +40,6 @@ pub struct Exchange {
     pub(super) sending: Sending,
     pub(super) settings: Arc<Settings>,
     pub(super) asked: Asked,
-    /// `None` unless it is traced.
-    span: Option<Box<Span>>,
     /// `None` unless the payload is HTTP.
     http: Option<Box<HttpDetails>>,
 }
@@ -69,7 +64,6 @@ impl Exchange {
             sending,
             settings,
             asked: Asked::default(),
-            span: None,
             http: None,
         };
         let needs_usage = request.extensions().get::<NeedsUsage>().is_some();
@@ -93,9 +87,10 @@ impl Exchange {
                 format,
             }));
         }
-        if !exchange.call().span().is_disabled() {
-            let span = exchange.open_span(request.http().map(HttpRequest::uri));
-            exchange.span = Some(Box::new(span));
+        if exchange.call().is_observed() {
+            let description =
+                telemetry::describe(exchange.target(), request.http(), exchange.asked.stream);
+            exchange.sending.describe(description);
         }
         Ok(exchange)
     }
@@ -116,34 +111,6 @@ impl Exchange {
             .get_or(self.target().listed(), Arc::default)
     }
 
-    fn open_span(&self, url: Option<&Uri>) -> Span {
-        let provider = endpoint::telemetry_name(self.target().provider());
-        let model = self.target().model();
-        let number = self.sending.number();
-        let call_span = self.call().span();
-        if number == 1 {
-            let operation = endpoint::operation(url.map_or("", Uri::path));
-            call_span.record("otel.name", format!("{operation} {}", model.escape_debug()));
-            call_span.record("gen_ai.operation.name", operation);
-            call_span.record("gen_ai.provider.name", provider);
-        }
-        tracing::info_span!(
-            target: "llm_tower",
-            parent: call_span,
-            "attempt",
-            number,
-            gen_ai.provider.name = provider,
-            gen_ai.request.model = model,
-            gen_ai.request.stream = url.map(|_| self.asked.stream),
-            server.address = url.and_then(Uri::host),
-            gen_ai.response.time_to_first_chunk = Empty,
-            gen_ai.usage.input_tokens = Empty,
-            gen_ai.usage.output_tokens = Empty,
-            gen_ai.usage.cache_read.input_tokens = Empty,
-            error.r#type = Empty,
-        )
-    }
-
     #[inline]
     pub(super) fn call(&self) -> &Call {
         self.sending.call()
@@ -154,7 +121,7 @@ impl Exchange {
     }
 
     pub(super) fn in_span<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _entered = self.span.as_deref().map(Span::enter);
+        let _entered = self.sending.span().map(Span::enter);
         work()
     }
 
@@ -197,18 +164,20 @@ impl Exchange {
             .get_or(self.target().listed(), Arc::default)
     }
 
-    /// Remembers that this target made the stored state that a good answer or event names.
-    pub(super) fn note_stored_state(&self, answer: &[u8]) {
+    /// Notes the model and the stored state that a good answer or event names.
+    pub(super) fn note_names(&self, answer: &[u8]) {
+        if let Some(description) = self.sending.description()
+            && description.response.get().is_none()
+            && let Some(responder) = telemetry::responder(answer)
+        {
+            _ = description.response.set(responder);
+        }
         if let Some(makers) = self.http.as_ref().and_then(|http| http.makers.as_ref()) {
             makers.remember(self.asked.endpoint, answer, self.target());
         }
     }
 
     pub(super) fn first_token(&self) {
-        if let Some(span) = &self.span {
-            let after = self.sending.sent_at().elapsed();
-            span.record("gen_ai.response.time_to_first_chunk", after.as_secs_f64());
-        }
         if self.asked.usage != UsageRequest::NotNeeded {
             self.usage_support().lock().accepted(
                 self.asked.usage,
@@ -251,18 +220,10 @@ impl Exchange {
         {
             error.set_resume(Some(Resume::Mended));
         }
-        if let Some(span) = &self.span {
-            span.record("error.type", error.code());
-        }
         self.sending.fail(error, ending)
     }
 
     pub(super) fn succeed(&self, usage: Option<Usage>) {
-        if let Some((span, usage)) = self.span.as_ref().zip(usage) {
-            span.record("gen_ai.usage.input_tokens", usage.input);
-            span.record("gen_ai.usage.output_tokens", usage.output);
-            span.record("gen_ai.usage.cache_read.input_tokens", usage.cached_input);
-        }
         self.sending.succeed(usage);
     }
 

@@ -287,7 +287,7 @@ async fn read_whole(head: Parts, mut chunks: Chunks, exchange: Exchange) -> Answ
     }
     let body = join(parts);
     let usage = whole::judge(&head, &body, &exchange)?;
-    exchange.note_stored_state(&body);
+    exchange.note_names(&body);
     Ok(exchange.deliver(http::Response::from_parts(head, Body::from(body)), usage))
 }
 

@@ -1,6 +1,7 @@
 //! Turns what came back into a verdict, and a verdict into an error that holds no secret.
 
-use http::HeaderMap;
+use http::header::WWW_AUTHENTICATE;
+use http::{HeaderMap, HeaderValue, StatusCode};
 use tower::BoxError;
 
 use super::exchange::Exchange;
@@ -10,6 +11,7 @@ use super::transport;
 use super::verdict::Verdict;
 use crate::dialect::answer::summary::Shape;
 use crate::dialect::judge;
+use crate::dialect::redact::without_tokens;
 use crate::types::error::{ModelError, chain};
 use crate::types::facts::{Facts, Resume, Stage};
 use crate::types::kind::Kind;
@@ -90,16 +92,26 @@ impl Exchange {
             .take_if(|id| secrets.shows_key(id.as_bytes()));
 
         let kind = verdict.kind.unwrap_or(Kind::Unknown);
-        let error = ModelError::new(kind, message)
+        let refuses_credentials =
+            kind == Kind::Authentication || reply.status() == Some(StatusCode::UNAUTHORIZED);
+        let guarded = |text: Vec<u8>| match refuses_credentials {
+            true => without_tokens(&text, self.target().model()),
+            false => text,
+        };
+        let error = ModelError::new(kind, String::from_utf8_lossy(&guarded(message.into())))
             .with_rule(verdict.rule)
             .with_facts(facts)
             .with_stage(stage);
         let Some(status) = reply.status() else {
             return error;
         };
-        let mut response = http::Response::new(secrets.without_keys(reply.body()).into());
+        let mut response = http::Response::new(guarded(secrets.without_keys(reply.body())).into());
         *response.status_mut() = status;
         *response.headers_mut() = secrets.headers(reply.headers());
+        if let Some(challenge) = response.headers_mut().get_mut(WWW_AUTHENTICATE) {
+            *challenge = HeaderValue::try_from(guarded(challenge.as_bytes().into()))
+                .expect("it is valid with less in it");
+        }
         error.with_response(response)
     }
 

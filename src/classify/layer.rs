@@ -100,6 +100,16 @@ impl<A> ClassifyLayer<A> {
         self
     }
 
+    /// Takes over what another layer has learned of targets' connections and streams.
+    #[must_use]
+    pub fn inherit(mut self, older: &Self) -> Self {
+        let settings = Arc::make_mut(&mut self.settings);
+        settings.stale_connections = older.settings.stale_connections.clone();
+        settings.finish_histories = older.settings.finish_histories.clone();
+        settings.usage_support = older.settings.usage_support.clone();
+        self
+    }
+
     /// Sets when a stream is handed to the caller.
     #[must_use]
     pub fn delivery(mut self, delivery: Delivery) -> Self {

@@ -24,7 +24,7 @@ use crate::stack::StackLayer;
 use crate::types::config_error::ConfigError;
 
 #[cfg(feature = "reqwest")]
-use tower::Layer;
+use {crate::adapter::transport::Transport, tower::Layer};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -122,14 +122,18 @@ impl Config {
         self.stack.fleet.as_ref()
     }
 
+    /// A new reqwest client with the file's connect timeout.
+    #[cfg(feature = "reqwest")]
+    pub fn transport(
+        &self,
+    ) -> Result<Transport<crate::adapter::reqwest::Reqwest, bytes::Bytes>, ConfigError> {
+        Transport::reqwest(self.connect_timeout)
+    }
+
     /// The stack on a new reqwest client.
     #[cfg(feature = "reqwest")]
     pub fn client(&self) -> Result<crate::call::client::ModelClient, ConfigError> {
-        Ok(self
-            .stack
-            .layer(crate::adapter::transport::Transport::reqwest(
-                self.connect_timeout,
-            )?))
+        Ok(self.stack.layer(self.transport()?))
     }
 }
 

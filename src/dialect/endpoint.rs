@@ -62,16 +62,6 @@ impl Endpoint {
     }
 }
 
-/// The operation's name in OpenTelemetry's conventions.
-pub(crate) fn operation(path: &str) -> &'static str {
-    match Endpoint::of(path) {
-        Endpoint::Embeddings => "embeddings",
-        Endpoint::Gemini => "generate_content",
-        Endpoint::Completions => "text_completion",
-        _ => "chat",
-    }
-}
-
 /// The part of a path that follows a provider's base URL: `/chat/completions` of `/openai/v1/chat/completions`.
 pub(crate) fn suffix(path: &str) -> &str {
     const SHARED: [&str; 3] = ["/chat/completions", "/completions", "/embeddings"];
@@ -121,17 +111,4 @@ pub(crate) fn provider_of_host(host: &str) -> Option<&'static str> {
         "api.x.ai" => "xai",
         _ => return None,
     })
-}
-
-/// OpenTelemetry's value of `gen_ai.provider.name`, where it differs from the everyday name.
-pub(crate) fn telemetry_name(provider: &str) -> &str {
-    match provider {
-        "azure" => "azure.ai.openai",
-        "bedrock" => "aws.bedrock",
-        "gemini" => "gcp.gemini",
-        "mistral" => "mistral_ai",
-        "vertex" => "gcp.vertex_ai",
-        "xai" => "x_ai",
-        other => other,
-    }
 }

@@ -37,6 +37,7 @@ pub(crate) mod request;
 pub(crate) mod rules;
 pub(crate) mod span;
 pub(crate) mod stored;
+pub(crate) mod telemetry;
 pub(crate) mod text;
 pub(crate) mod turns;
 pub(crate) mod usage;

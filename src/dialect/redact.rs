@@ -6,7 +6,7 @@ use std::sync::{LazyLock, OnceLock};
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Uri};
-use regex::bytes::Regex;
+use regex::bytes::{Captures, Regex};
 
 use super::echo;
 use super::text::pattern;
@@ -183,6 +183,30 @@ impl Secrets {
         }
         without_pydantic_input(&String::from_utf8_lossy(&clean)).into_owned()
     }
+}
+
+/// Hides every word that could be a token, except a link or the model's name. It is for refusals of credentials,
+/// since a layer or a client below us may have added one that we never saw.
+pub(crate) fn without_tokens(text: &[u8], model: &str) -> Vec<u8> {
+    static WORD: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?-u)(?<escape>\\[nrt]|\\u[0-9a-fA-F]{4})|(?:[\w.~+/=%-]|\\/){8,}")
+            .expect("the pattern is a valid constant")
+    });
+    let hide = |found: &Captures<'_>| {
+        let word = &found[0];
+        let has = |test: fn(&u8) -> bool| word.iter().any(test);
+        let is_mixed = has(u8::is_ascii_digit) && has(u8::is_ascii_alphabetic);
+        let is_long = word.len() >= 40 || word.len() >= 16 && word.contains(&b'-');
+        let is_public = found.name("escape").is_some()
+            || word.starts_with(b"//")
+            || word.strip_suffix(b".").unwrap_or(word) == model.as_bytes();
+        if (is_mixed || is_long) && !is_public {
+            MARK.into()
+        } else {
+            word.to_vec()
+        }
+    };
+    WORD.replace_all(text, hide).into_owned()
 }
 
 /// A key as it is, and as a URL or JSON would spell it.

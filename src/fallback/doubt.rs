@@ -100,6 +100,13 @@ impl Responsiveness {
             .filter(|usual| usual.answers >= ANSWERS_TO_KNOW)
     }
 
+    /// The figures of each class that has any.
+    pub(super) fn usuals(&self, now: Instant) -> impl Iterator<Item = Usual> {
+        self.latencies
+            .iter()
+            .filter_map(move |latencies| latencies.usual(now))
+    }
+
     pub(super) fn answered(&mut self, request: &Waiting, now: Instant) {
         let latencies = &mut self.latencies[request.class.index()];
         if let Some(length) = self.silence.length(now) {

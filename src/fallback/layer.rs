@@ -1,7 +1,8 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use tower::{BoxError, Layer, Service};
 
@@ -16,6 +17,7 @@ use crate::call::response::Classified;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
 use crate::types::payload::HttpRequest;
+use crate::types::target::Target;
 
 /// Sends each request along its [`Route`](crate::Route) until a target answers.
 ///
@@ -44,7 +46,7 @@ impl<P> FallbackLayer<P> {
     #[inline]
     pub fn new(routes: impl Into<Routes<P>>) -> Self {
         Self {
-            router: Arc::new(Router::new(routes.into(), BTreeMap::new())),
+            router: Arc::new(Router::new(routes.into(), BTreeMap::new(), None)),
         }
     }
 
@@ -55,8 +57,37 @@ impl<P> FallbackLayer<P> {
         let mut kinds = self.router.moves_on.clone();
         kinds.insert(kind, moves_on);
         Self {
-            router: Arc::new(Router::new(self.router.routes.clone(), kinds)),
+            router: Arc::new(Router::new(self.router.routes.clone(), kinds, None)),
         }
+    }
+
+    /// Takes over what another layer knows of the targets that both have: their latencies, and who made which
+    /// stored state. Call it after the setters.
+    #[must_use]
+    pub fn inherit(self, older: &Self) -> Self {
+        let Router {
+            routes, moves_on, ..
+        } = &*self.router;
+        Self {
+            router: Arc::new(Router::new(
+                routes.clone(),
+                moves_on.clone(),
+                Some(&older.router),
+            )),
+        }
+    }
+
+    /// Each route's targets in the order listed. A route that takes every request is named `*`.
+    pub fn routes(&self) -> BTreeMap<String, Vec<Target>> {
+        self.router.routes.listing()
+    }
+
+    /// For each target that has answered lately, its median time to the first content.
+    pub fn latencies(&self) -> HashMap<Target, Duration> {
+        let records = self.router.records_by_target();
+        records
+            .filter_map(|(target, record)| Some((target.clone(), record.usual_latency()?)))
+            .collect()
     }
 }
 

@@ -63,6 +63,16 @@ impl Record {
         }
     }
 
+    /// The median for the class of requests that it has answered most.
+    pub(super) fn usual_latency(&self) -> Option<Duration> {
+        let state = self.state.lock();
+        let commonest = state
+            .responsiveness
+            .usuals(Instant::now())
+            .max_by_key(|usual| usual.answers);
+        commonest.map(|usual| usual.median)
+    }
+
     pub(super) fn answered(&self, request: &Waiting, now: Instant) {
         let mut state = self.state.lock();
         state.responsiveness.answered(request, now);

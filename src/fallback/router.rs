@@ -35,16 +35,33 @@ pub(crate) struct Router<P> {
 }
 
 impl<P> Router<P> {
-    pub(super) fn new(routes: Routes<P>, moves_on: BTreeMap<Kind, bool>) -> Self {
+    /// It takes over what `older` knows of the targets that both have.
+    pub(super) fn new(
+        routes: Routes<P>,
+        moves_on: BTreeMap<Kind, bool>,
+        older: Option<&Self>,
+    ) -> Self {
+        let known = older.into_iter().flat_map(Self::records_by_target);
         Self {
             first_visits: routes.all.iter().map(Visit::first).collect(),
-            records: records(&routes),
-            makers: Arc::default(),
+            records: records(
+                &routes,
+                known
+                    .map(|(target, record)| (target, record.clone()))
+                    .collect(),
+            ),
+            makers: older.map(|older| older.makers.clone()).unwrap_or_default(),
             spans_accounts: routes.spans_accounts(),
             clients_provider: routes.clients_provider().map(str::to_owned),
             routes,
             moves_on,
         }
+    }
+
+    /// A target comes once for each time that it is listed.
+    pub(super) fn records_by_target(&self) -> impl Iterator<Item = (&Target, &Arc<Record>)> {
+        let targets = self.routes.destinations().map(Destination::target);
+        targets.zip(self.records.iter().flatten())
     }
 
     pub(crate) fn moves_on(&self, kind: Kind) -> bool {
@@ -94,8 +111,10 @@ impl<P> Router<P> {
     }
 }
 
-fn records<P>(routes: &Routes<P>) -> Vec<Vec<Arc<Record>>> {
-    let mut by_target = HashMap::<&Target, Arc<Record>>::new();
+fn records<'a, P>(
+    routes: &'a Routes<P>,
+    mut by_target: HashMap<&'a Target, Arc<Record>>,
+) -> Vec<Vec<Arc<Record>>> {
     let mut records = Vec::new();
     for route in &routes.all {
         let targets = route.destinations.iter().map(Destination::target);

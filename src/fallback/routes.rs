@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fmt;
 
 use super::route::Route;
@@ -46,7 +47,22 @@ impl<P> Routes<P> {
         }
     }
 
-    fn destinations(&self) -> impl Iterator<Item = &Destination<P>> {
+    /// Each route's name and targets, sorted by name. The route that takes every request is named `*`.
+    pub(super) fn listing(&self) -> BTreeMap<String, Vec<Target>> {
+        let named = self.by_name.iter().map(|(name, &index)| (&**name, index));
+        let all = named.chain(self.otherwise.map(|index| ("*", index)));
+        let targets = |index: usize| {
+            self.all[index]
+                .destinations
+                .iter()
+                .map(|it| it.target().clone())
+                .collect()
+        };
+        all.map(|(name, index)| (name.to_owned(), targets(index)))
+            .collect()
+    }
+
+    pub(super) fn destinations(&self) -> impl Iterator<Item = &Destination<P>> {
         self.all.iter().flat_map(|route| &route.destinations)
     }
 

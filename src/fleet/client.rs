@@ -101,6 +101,11 @@ impl Fleet {
         timeout(limit, settled).await.is_ok()
     }
 
+    pub(crate) fn has_store_of(&self, other: &Self) -> bool {
+        let identity = self.store().identity();
+        identity.is_some() && identity == other.store().identity()
+    }
+
     pub(crate) fn store(&self) -> &dyn Store {
         &*self.0.store
     }

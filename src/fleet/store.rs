@@ -32,6 +32,12 @@ pub type Amounts = [f64; 4];
 /// Each method is one atomic decision on the store's own clock, and must be safe to repeat with the same id.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
+    /// Names the place where the state is kept. After a reload, a fleet whose store has the same name as before
+    /// goes on with its old connection. By default it has none.
+    fn identity(&self) -> Option<String> {
+        None
+    }
+
     /// Notes that a process is alive, and returns how many are.
     async fn heartbeat(&self, process: &str) -> Result<u32, BoxError>;
 

@@ -89,6 +89,15 @@ impl HedgeLayer {
         }
     }
 
+    /// Takes over another layer's allowance, and the latencies that it has seen.
+    #[must_use]
+    pub fn inherit(self, older: &Self) -> Self {
+        Self {
+            shared: older.shared.clone(),
+            ..self
+        }
+    }
+
     async fn send<S, P>(
         self,
         mut inner: S,

@@ -124,6 +124,16 @@ impl RateLimitLayer {
         self.with(|settings| settings.fleet = Some(fleet.clone()))
     }
 
+    /// Takes over another layer's queues, balances and learned limits. Both layers then keep to this one's
+    /// limits. Call it after the setters.
+    #[must_use]
+    pub fn inherit(self, older: &Self) -> Self {
+        let settings = self.limiters.settings.clone();
+        Self {
+            limiters: Arc::new(Limiters::inheriting(settings, &older.limiters)),
+        }
+    }
+
     /// A view of the balances and queues.
     pub fn handle(&self) -> Balances {
         Balances(self.limiters.clone())

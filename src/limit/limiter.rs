@@ -16,7 +16,7 @@ use crate::types::kind_defaults::Pause;
 use crate::types::time::Alarm;
 
 pub(super) struct Limiter {
-    state: Mutex<State>,
+    pub state: Arc<Mutex<State>>,
     pub is_group: bool,
     pub limits: Limits,
     /// Names it in a fleet's store.
@@ -28,6 +28,8 @@ pub(super) struct State {
     pub queue: Queue,
     /// `None` while no timer task runs.
     timer: Option<Timer>,
+    /// Of the newest layer whose limits it has been given.
+    generation: u64,
 }
 
 struct Timer {
@@ -36,6 +38,24 @@ struct Timer {
 }
 
 impl State {
+    pub(super) fn new(limits: &Limits) -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(Self {
+            queue: Queue::new(limits, Instant::now()),
+            timer: None,
+            generation: 0,
+        }))
+    }
+
+    /// Changes the limits, unless they come from a layer that has since been replaced.
+    pub(super) fn keep_to(&mut self, limits: &Limits, generation: u64) {
+        if generation > self.generation {
+            let now = Instant::now();
+            self.generation = generation;
+            self.queue.room.meters.configure(limits, now);
+            self.advance(now);
+        }
+    }
+
     /// Moves the queue on after a change, and has the timer set anew if it must fire sooner.
     pub(super) fn advance(&mut self, now: Instant) {
         let next = self.queue.advance(now);
@@ -49,25 +69,6 @@ impl State {
 }
 
 impl Limiter {
-    pub(super) fn new(
-        limits: Limits,
-        store_key: String,
-        is_group: bool,
-        settings: Arc<Settings>,
-    ) -> Self {
-        let state = State {
-            queue: Queue::new(&limits, Instant::now()),
-            timer: None,
-        };
-        Self {
-            state: Mutex::new(state),
-            is_group,
-            limits,
-            store_key,
-            settings,
-        }
-    }
-
     #[inline]
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock();

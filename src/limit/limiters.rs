@@ -1,11 +1,14 @@
 //! Finds the limiters that a target's calls must pass.
+//!
+//! A limiter is one layer's settings around a queue. The queues are kept apart, so that a new layer can inherit them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::limiter::Limiter;
+use super::limiter::{Limiter, State};
+use super::limits::Limits;
 use super::settings::{Settings, SharedLimits};
 use crate::types::state_map::StateMap;
 use crate::types::target::{Target, store_key};
@@ -17,6 +20,15 @@ pub(super) struct Limiters {
     /// headers and its 429s.
     pub by_target: StateMap<Target, Limiter>,
     by_group: Mutex<BTreeMap<String, Arc<Limiter>>>,
+    queues: Arc<Queues>,
+    /// How many layers have had the queues before this one.
+    generation: u64,
+}
+
+#[derive(Default)]
+struct Queues {
+    by_target: StateMap<Target, Mutex<State>>,
+    by_group: Mutex<BTreeMap<String, Arc<Mutex<State>>>>,
 }
 
 impl Limiters {
@@ -27,19 +39,48 @@ impl Limiters {
         }
     }
 
+    /// Takes over the queues of `older`, and gives them the new limits at once.
+    pub(super) fn inheriting(settings: Arc<Settings>, older: &Self) -> Self {
+        let heir = Self {
+            queues: older.queues.clone(),
+            generation: older.generation + 1,
+            ..Self::new(settings)
+        };
+        let groups = || heir.settings.shared.values();
+        let names: BTreeSet<&String> = groups().map(|group| &group.name).collect();
+        heir.queues
+            .by_group
+            .lock()
+            .retain(|name, _| names.contains(name));
+        for group in groups() {
+            heir.of_group(group);
+        }
+        for target in heir
+            .queues
+            .by_target
+            .keys()
+            .iter()
+            .chain(&older.by_target.keys())
+        {
+            heir.first(target);
+        }
+        heir
+    }
+
     pub(super) fn first(&self, target: &Target) -> Arc<Limiter> {
         let settings = &self.settings;
         self.by_target.get_or(target, || {
-            match (settings.own.get(target), settings.shared.get(target)) {
-                (None, Some(shared)) => self.of_group(shared),
+            // The 429s of a key that one request brings must not slow the whole group.
+            let group = settings
+                .shared
+                .get(target)
+                .filter(|_| target.listed() == target);
+            match (settings.own.get(target), group) {
+                (None, Some(group)) => self.of_group(group),
                 (own, _) => {
-                    let limits = *own.unwrap_or(&settings.otherwise);
-                    Arc::new(Limiter::new(
-                        limits,
-                        target.store_key(),
-                        false,
-                        settings.clone(),
-                    ))
+                    let limits = own.unwrap_or(&settings.otherwise);
+                    let state = self.queues.by_target.get_or(target, || State::new(limits));
+                    self.limiter(state, limits, target.store_key(), false)
                 }
             }
         })
@@ -56,17 +97,33 @@ impl Limiters {
 
     fn of_group(&self, SharedLimits { name, limits }: &SharedLimits) -> Arc<Limiter> {
         let create = || {
-            Arc::new(Limiter::new(
-                *limits,
-                store_key(&[name]),
-                true,
-                self.settings.clone(),
-            ))
+            let mut queues = self.queues.by_group.lock();
+            let state = queues
+                .entry(name.clone())
+                .or_insert_with(|| State::new(limits));
+            self.limiter(state.clone(), limits, store_key(&[name]), true)
         };
         self.by_group
             .lock()
             .entry(name.clone())
             .or_insert_with(create)
             .clone()
+    }
+
+    fn limiter(
+        &self,
+        state: Arc<Mutex<State>>,
+        limits: &Limits,
+        store_key: String,
+        is_group: bool,
+    ) -> Arc<Limiter> {
+        state.lock().keep_to(limits, self.generation);
+        Arc::new(Limiter {
+            state,
+            is_group,
+            limits: *limits,
+            store_key,
+            settings: self.settings.clone(),
+        })
     }
 }

@@ -23,11 +23,9 @@ pub struct Limits {
 
 impl Limits {
     fn with(mut self, resource: Resource, rate: Rate) -> Self {
-        let has_same_period =
-            |known: Rate| (known.period_seconds() - rate.period_seconds()).abs() < 1e-6;
         // An amount of zero has no period.
         let gives_way = |slot: &&mut Option<Rate>| {
-            slot.is_none_or(|known| known.amount == 0.0 || has_same_period(known))
+            slot.is_none_or(|known| known.amount == 0.0 || known.has_period_of(rate))
         };
         let mut slots = self
             .windows

@@ -67,27 +67,42 @@ pub(super) struct Meters {
 
 impl Meters {
     pub(super) fn new(limits: &Limits, now: Instant) -> Self {
-        let configured = |(resource, rate): (usize, Option<Rate>)| {
-            Some(Meter {
-                resource,
-                bucket: Bucket::full(rate?, now),
-                reported_by: None,
-                in_fleet: None,
-            })
-        };
-        Self {
-            meters: limits
-                .windows
-                .into_iter()
-                .flat_map(|rates| rates.into_iter().enumerate())
-                .filter_map(configured)
-                .collect(),
-            concurrency: limits.concurrency,
+        let mut meters = Self {
+            meters: Vec::new(),
+            concurrency: None,
             sharers: 1,
             last_serial: 0,
             taken: NOTHING,
             reported_at: None,
+        };
+        meters.configure(limits, now);
+        meters
+    }
+
+    /// Replaces the configured limits. One over the same period as before goes on from what has been used.
+    pub(super) fn configure(&mut self, limits: &Limits, now: Instant) {
+        let is_configured = |meter: &mut Meter| meter.reported_by.is_none();
+        let before: Vec<Meter> = self.meters.extract_if(.., is_configured).collect();
+        let rates = limits
+            .windows
+            .into_iter()
+            .flat_map(|rates| rates.into_iter().enumerate());
+        for (resource, rate) in rates {
+            let Some(rate) = rate else { continue };
+            let is_same = |meter: &&Meter| {
+                meter.resource == resource && meter.bucket.rate.has_period_of(rate)
+            };
+            let earlier = before.iter().find(is_same);
+            let mut bucket = earlier.map_or(Bucket::full(rate, now), |meter| meter.bucket);
+            bucket.change_rate(rate, now);
+            self.meters.push(Meter {
+                resource,
+                bucket,
+                reported_by: None,
+                in_fleet: None,
+            });
         }
+        self.concurrency = limits.concurrency;
     }
 
     pub(super) fn next_stale(&self) -> Option<Instant> {

@@ -59,6 +59,13 @@ impl MendLayer {
         self
     }
 
+    /// Takes over what another layer has learned of models.
+    #[must_use]
+    pub fn inherit(mut self, older: &Self) -> Self {
+        Arc::make_mut(&mut self.0).lessons = older.0.lessons.clone();
+        self
+    }
+
     /// Turns the built-in mends on or off. Default: on.
     #[must_use]
     pub fn builtin(mut self, is_on: bool) -> Self {

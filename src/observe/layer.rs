@@ -4,11 +4,12 @@ use std::task::{Context, Poll};
 
 use tower::{Layer, Service};
 
-use crate::call::event::Observer;
+use crate::call::event::{Event, Observer};
+use crate::call::hook::contain;
 use crate::call::layer::inner_accessors;
 use crate::call::request::ModelRequest;
 
-/// Sends every call's [`Event`](crate::Event)s to an [`Observer`]. Put it above all the other layers.
+/// Sends every call's [`Event`]s to an [`Observer`]. Put it above all the other layers.
 ///
 /// ```
 /// use llm_tower::{Event, observe::ObserveLayer};
@@ -38,6 +39,15 @@ impl ObserveLayer {
                 .chain([Arc::new(observer) as _])
                 .collect(),
         )
+    }
+}
+
+/// Passes an event that belongs to no call on to all its observers.
+impl Observer for ObserveLayer {
+    fn observe(&self, event: &Event<'_>) {
+        for observer in self.0.iter() {
+            _ = contain("observer", || observer.observe(event));
+        }
     }
 }
 

@@ -8,6 +8,8 @@ use crate::types::target::Target;
 
 /// Callers choose model names, so past this many targets the rest are all labelled `other`.
 const MAX_TARGETS: usize = 200;
+/// A target has a provider, a host and two names for its model.
+const MAX_NAMES: usize = 4 * MAX_TARGETS;
 
 /// An [`Observer`] that reports to the `metrics` crate's recorder.
 ///
@@ -19,6 +21,8 @@ const MAX_TARGETS: usize = 200;
 #[derive(Debug, Default)]
 pub struct Metrics {
     known: Mutex<Vec<[Arc<str>; 2]>>,
+    /// The names in the conventional metrics' labels.
+    names: Mutex<foldhash::HashSet<Arc<str>>>,
 }
 
 impl Metrics {
@@ -40,6 +44,57 @@ impl Metrics {
             .into_iter()
             .chain(extra)
             .collect()
+    }
+
+    fn bounded_label(&self, key: &'static str, name: &str) -> Label {
+        let mut names = self.names.lock();
+        if !names.contains(name) && names.len() < MAX_NAMES {
+            names.insert(name.into());
+        }
+        Label::new(
+            key,
+            names.get(name).cloned().unwrap_or_else(|| "other".into()),
+        )
+    }
+
+    /// Reports the metrics of OpenTelemetry's conventions for generative AI.
+    fn report_conventional(&self, event: &Event<'_>) {
+        let Event::AttemptEnded {
+            target,
+            ending,
+            after,
+            error,
+            description: Some(description),
+            ..
+        } = *event
+        else {
+            return;
+        };
+        let mut labels = vec![
+            Label::new("gen_ai.operation.name", description.operation),
+            self.bounded_label("gen_ai.provider.name", &description.provider),
+            self.bounded_label("gen_ai.request.model", target.model()),
+        ];
+        if let Some(model) = description.response_model() {
+            labels.push(self.bounded_label("gen_ai.response.model", model));
+        }
+        if let Some((address, port)) = &description.server {
+            labels.push(self.bounded_label("server.address", address));
+            labels.push(Label::new("server.port", port.to_string()));
+        }
+        let and = |label: Option<Label>| labels.iter().cloned().chain(label).collect::<Vec<_>>();
+
+        let error_type = error.map(|error| Label::new("error.type", error.kind().label()));
+        histogram!("gen_ai.client.operation.duration", and(error_type)).record(after);
+        if let Some(time) = description.time_to_first_chunk() {
+            histogram!("gen_ai.client.operation.time_to_first_chunk", and(None)).record(time);
+        }
+        if let Some(usage) = ending.usage() {
+            for (direction, tokens) in [("input", usage.input), ("output", usage.output)] {
+                let token_type = Label::new("gen_ai.token.type", direction);
+                histogram!("gen_ai.client.token.usage", and(Some(token_type))).record(tokens);
+            }
+        }
     }
 }
 
@@ -98,7 +153,13 @@ impl Observer for Metrics {
                     CircuitState::Open => 2,
                 })
             }
-            Event::AttemptEnded { .. } | Event::Compacted { .. } | Event::CallEnded { .. } => {}
+            Event::AttemptEnded { target, cost, .. } => {
+                if let Some(cost) = cost {
+                    histogram!("llm_tower_cost", plain(target)).record(cost);
+                }
+                self.report_conventional(event);
+            }
+            Event::Compacted { .. } | Event::CallEnded { .. } => {}
         }
     }
 }

@@ -15,6 +15,7 @@ use crate::dialect::format::Format;
 use crate::dialect::mismatch::Mismatch;
 use crate::dialect::repair::Repairs;
 use crate::dialect::request::{Scan, asks_for_array, asks_for_stream, set_model, unroutable};
+use crate::dialect::telemetry::Vendor;
 use crate::types::credential;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
@@ -41,6 +42,19 @@ impl Provider {
             address.apply(request)
         })
     }
+
+    fn put_key(&self, headers: &mut HeaderMap, key: &str) {
+        match self.key_header() {
+            Some(name) => headers.insert(name, sensitive(key.to_owned())),
+            None => headers.insert(AUTHORIZATION, sensitive(format!("Bearer {key}"))),
+        };
+    }
+}
+
+fn sensitive(text: String) -> HeaderValue {
+    let mut value = HeaderValue::try_from(text).expect("keys are checked when they are set");
+    value.set_sensitive(true);
+    value
 }
 
 struct Address {
@@ -67,22 +81,11 @@ enum Origin {
 impl Address {
     fn new(provider: Provider, model: &str) -> Self {
         let mut headers = provider.headers.clone();
-        let basic = provider
-            .basic
-            .as_ref()
-            .map(|token| (AUTHORIZATION, format!("Basic {token}")));
-        let key = provider
-            .key
-            .as_ref()
-            .map(|key| match provider.key_header() {
-                Some(name) => (HeaderName::from_static(name), key.clone()),
-                None => (AUTHORIZATION, format!("Bearer {key}")),
-            });
-        for (name, text) in basic.into_iter().chain(key) {
-            let mut value =
-                HeaderValue::try_from(text).expect("keys are checked when they are set");
-            value.set_sensitive(true);
-            headers.insert(name, value);
+        if let Some(token) = &provider.basic {
+            headers.insert(AUTHORIZATION, sensitive(format!("Basic {token}")));
+        }
+        if let Some(key) = &provider.key {
+            provider.put_key(&mut headers, key);
         }
         let credentials = credential::digest(&headers, provider.query.as_deref());
         let quoted_model = serde_json::Value::from(model).to_string();
@@ -100,6 +103,11 @@ impl Address {
     }
 
     fn apply(&self, request: &mut ModelRequest) -> Result<(), ModelError> {
+        let tenants_key = request
+            .terms()
+            .and_then(|terms| terms.key_for(&self.provider.name))
+            .map(str::to_owned);
+        let preset = self.provider.preset.filter(|_| request.is_observed());
         let http = request.payload_mut();
         let uri = http.uri().clone();
         let home = self.path_below_base(&uri);
@@ -126,8 +134,13 @@ impl Address {
             None => self.readdress(http, suffix, format, origin)?,
         }
         self.set_headers(http, origin);
-        if let Some(tokens) = &self.provider.tokens {
+        if let Some(key) = &tenants_key {
+            self.provider.put_key(http.headers_mut(), key);
+        } else if let Some(tokens) = &self.provider.tokens {
             http.extensions_mut().insert(tokens.clone());
+        }
+        if let Some(preset) = preset {
+            http.extensions_mut().insert(Vendor(preset.name));
         }
         request.expect_credentials(self.credentials);
         Ok(())

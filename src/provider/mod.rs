@@ -155,11 +155,7 @@ impl Provider {
 
     /// Sets the key. Without one, a request that was already addressed to this provider keeps its own.
     pub fn api_key(self, key: &str) -> Result<Self, ConfigError> {
-        match key.trim() {
-            "" => Err(ConfigError::new("the key is empty")),
-            key if !key.bytes().all(|byte| byte.is_ascii_graphic()) => Err(ConfigError::new(
-                "the key holds a space or a character that a header cannot",
-            )),
+        match credential::checked_key(key)? {
             _ if self.basic.is_some() && self.key_header().is_none() => Err(ConfigError::new(
                 "the base URL's user and password already take the `authorization` header; remove them or the key",
             )),

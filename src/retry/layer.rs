@@ -46,6 +46,13 @@ impl RetryLayer {
         }
     }
 
+    /// Takes over another layer's retry budgets, and what it has learned.
+    #[must_use]
+    pub fn inherit(mut self, older: &Self) -> Self {
+        Arc::make_mut(&mut self.shared).targets = older.shared.targets.clone();
+        self
+    }
+
     /// Replaces the policy.
     #[must_use]
     pub fn policy(mut self, policy: RetryPolicy) -> Self {

@@ -54,6 +54,10 @@ impl Rate {
         self.amount / self.per_second
     }
 
+    pub(crate) fn has_period_of(&self, other: Self) -> bool {
+        (self.period_seconds() - other.period_seconds()).abs() < 1e-6
+    }
+
     /// Whether it is an allowance that can be spent, and not only a speed.
     pub(crate) fn has_long_window(&self) -> bool {
         self.period_seconds() > LONG_WINDOW_SECONDS
@@ -97,6 +101,14 @@ impl Bucket {
     #[inline]
     pub(crate) fn add(&mut self, amount: f64) {
         self.level = (self.level + amount).min(self.rate.burst);
+    }
+
+    /// Goes on at another rate. What has been used stays used, but a lower burst makes no new debt.
+    pub(crate) fn change_rate(&mut self, rate: Rate, now: Instant) {
+        self.refill(now);
+        let used = self.rate.burst - self.level;
+        self.level = (rate.burst - used).max(self.level.min(0.0));
+        self.rate = rate;
     }
 
     /// Takes `amount` if the bucket holds it, and says whether it did.

@@ -10,6 +10,7 @@ use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use percent_encoding::percent_decode_str;
 
+use super::config_error::ConfigError;
 use super::error::ModelError;
 use super::kind::Kind;
 use super::payload::HttpRequest;
@@ -61,6 +62,17 @@ pub(crate) const NO_CREDENTIALS: u64 = 0;
 /// Marks a request that goes to another provider than the one that its HTTP client's own keys are for.
 #[derive(Clone, Copy)]
 pub(crate) struct ForeignToClient;
+
+/// A key without the white space that was pasted with it, if it can go in a header.
+pub(crate) fn checked_key(key: &str) -> Result<&str, ConfigError> {
+    match key.trim() {
+        "" => Err(ConfigError::new("the key is empty")),
+        key if !key.bytes().all(|byte| byte.is_ascii_graphic()) => Err(ConfigError::new(
+            "the key holds a space or a character that a header cannot",
+        )),
+        key => Ok(key),
+    }
+}
 
 /// Whether a header's value must be kept out of errors, and from other providers.
 pub(crate) fn is_secret_header(name: &HeaderName, value: &HeaderValue) -> bool {

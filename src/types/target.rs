@@ -128,6 +128,14 @@ impl<T> ByTarget<T> {
         self.0.insert(target, setting);
     }
 
+    pub(crate) fn remove(&mut self, target: &Target) {
+        self.0.remove(target);
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
+        self.0.values()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -175,7 +183,7 @@ pub(crate) fn escape(text: &str) -> impl fmt::Display {
     percent_encoding::utf8_percent_encode(text, RESERVED)
 }
 
-fn fingerprint(secret: &[u8]) -> String {
+pub(crate) fn fingerprint(secret: &[u8]) -> String {
     Sha256::digest(secret)[..8]
         .iter()
         .map(|byte| format!("{byte:02x}"))

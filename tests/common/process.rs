@@ -28,6 +28,11 @@ impl Process {
         run(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.id())]));
     }
 
+    pub async fn exit_status(&mut self) -> std::process::ExitStatus {
+        eventually("it exits", async || self.0.try_wait().unwrap().is_some()).await;
+        self.0.wait().unwrap()
+    }
+
     pub fn kill(&mut self) {
         _ = self.0.kill().and_then(|()| self.0.wait());
     }
@@ -79,6 +84,7 @@ pub fn scratch() -> PathBuf {
 /// The gateway example.
 pub struct Gateway {
     pub url: String,
+    pub file: PathBuf,
     pub process: Process,
     log: Arc<Mutex<String>>,
 }
@@ -163,7 +169,7 @@ impl Gateway {
         let mut command = Command::new(&*GATEWAY);
         command
             .arg("--config")
-            .arg(file)
+            .arg(&file)
             .args(["--listen", "127.0.0.1:0"])
             .env("RUST_LOG", "info");
         let mut process = Process::spawn(
@@ -184,6 +190,7 @@ impl Gateway {
         std::thread::spawn(move || lines.for_each(|line| note(&line)));
         Self {
             url: url.unwrap_or_else(|| panic!("{}", log.lock().unwrap())),
+            file,
             process,
             log,
         }

@@ -391,3 +391,30 @@ async fn a_budgets_new_period_or_unit_takes_effect() {
         a_moment().await;
     }
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_adopted_circuit_is_reported_also_after_a_reload() {
+    let redis = Redis::start("").await;
+    let opened = Arc::new(Mutex::new(Vec::new()));
+    let settings = async || {
+        let opened = opened.clone();
+        let note = move |event: &Event<'_>| {
+            if let Event::CircuitChanged { target, state } = event {
+                opened.lock().unwrap().push(format!("{target} {state:?}"));
+            }
+        };
+        stack("ab").observe(note).fleet(&redis.join().await)
+    };
+    let idle = RunningStack::new(settings().await, primary([ok()]));
+    idle.reload(settings().await);
+
+    let failing = stack("ab")
+        .breaker(|it| it.failures(1))
+        .fleet(&redis.join().await);
+    call(&failing.layer(primary([status(504)]))).await.unwrap();
+    eventually("it is reported", async || {
+        *opened.lock().unwrap() == ["acme/a Open"]
+    })
+    .await;
+}

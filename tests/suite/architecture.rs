@@ -11,8 +11,8 @@ const TIERS: [&str; 6] = [
     "call",
     "dialect",
     "provider fleet",
-    "classify retry fallback hedge limit breaker budget compact mend validate translate authorize observe",
-    "stack plugin config adapter testing tools decision",
+    "classify retry fallback hedge limit breaker budget compact mend validate translate authorize observe tenant",
+    "stack running health plugin config adapter testing tools decision",
 ];
 
 /// Each module's code, without comments and re-exports.

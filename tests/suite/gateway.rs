@@ -1,5 +1,6 @@
 //! The gateway example, and with it a result as a server's response.
 
+use crate::common::process::{Gateway, build_example, run, scratch};
 use crate::common::*;
 
 #[path = "../../examples/gateway.rs"]
@@ -16,9 +17,10 @@ async fn post(
         .api_key("acme-secret")
         .unwrap()
         .model("a")]);
-    let app = example::app(
-        StackLayer::new(Routes::default().route("chat", route)).layer(primary(script)),
-    );
+    let app = example::app(RunningStack::new(
+        StackLayer::new(Routes::default().route("chat", route)),
+        primary(script),
+    ));
     let request = origin
         .iter()
         .fold(http::Request::post("/v1/chat/completions"), |it, from| {
@@ -151,9 +153,10 @@ async fn other_json_endpoints_are_relayed_and_stay_below_the_base_url() {
     let route = Route::new([Provider::new("acme", "http://acme/base")
         .unwrap()
         .model("a")]);
-    let app = example::app(
-        StackLayer::new(Routes::default().route("chat", route)).layer(provider.clone()),
-    );
+    let app = example::app(RunningStack::new(
+        StackLayer::new(Routes::default().route("chat", route)),
+        provider.clone(),
+    ));
     let post = async |path: &str| {
         app.clone()
             .oneshot(http::Request::post(path).body(CHAT.to_owned()).unwrap())
@@ -176,5 +179,58 @@ async fn other_json_endpoints_are_relayed_and_stay_below_the_base_url() {
             provider.calls("a")
         ),
         (400, 400, 4)
+    );
+}
+
+#[tokio::test]
+async fn signals_reload_the_file_and_drain_the_calls() {
+    let slow = Answer::partial_stream(["A"]).token(ms(700), "!").finish();
+    let server = primary([slow]).serve().unwrap();
+    let file = |model: &str| {
+        format!(
+            "providers.acme.base_url = '{}'\nroutes.chat.targets = ['acme/{model}']",
+            server.url()
+        )
+    };
+    let mut gateway = Gateway::start(&file("b"), &[]);
+    let http = reqwest::Client::new();
+    let listed = async || {
+        let health = http
+            .get(gateway.url.replace("/v1", "/health"))
+            .send()
+            .await
+            .unwrap();
+        health.text().await.unwrap().parse::<Value>().unwrap()["routes"]["chat"][0]["model"].take()
+    };
+    let reload = async |text: &str, outcome: &str| {
+        std::fs::write(&gateway.file, text).unwrap();
+        gateway.process.signal("HUP");
+        eventually(outcome, async || gateway.log().contains(outcome)).await;
+    };
+
+    reload(&format!("{}\nretry.max_attempts = 0", file("a")), "line 3").await;
+    assert_eq!(listed().await, "b");
+    reload(&file("a"), "reloaded /").await;
+    assert_eq!(listed().await, "a");
+
+    let ask = http.post(format!("{}/chat/completions", gateway.url));
+    let answer = ask
+        .body(r#"{"model": "chat", "stream": true}"#)
+        .send()
+        .await
+        .unwrap();
+    gateway.process.signal("TERM");
+    assert_eq!(streamed_text(&answer.text().await.unwrap()), "A!");
+    assert!(gateway.process.exit_status().await.success());
+}
+
+#[test]
+fn a_check_prints_each_route() {
+    let file = scratch().join("routes.toml");
+    std::fs::write(&file, "providers.a.base_url = 'http://a/v1'\nroutes.x.targets = ['a/1', 'a/2']\nroutes.y.targets = ['a/3']").unwrap();
+    let mut command = std::process::Command::new(build_example("gateway"));
+    assert_eq!(
+        run(command.arg("--check").arg("--config").arg(file)),
+        "x: a/1, a/2\ny: a/3\n"
     );
 }

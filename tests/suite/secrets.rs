@@ -459,3 +459,31 @@ async fn a_lone_provider_keeps_its_clients_default_headers() {
     .unwrap();
     assert!(heard(&provider, "a").contains("org-1"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_token_that_is_added_below_classify_is_hidden_in_a_refusal() {
+    for token in [
+        "eyJhbGciOiJSUzI1NiJ9.eyJzdWIiOiJhIn0.c2ln",
+        "ya29.a0Af/xY+z=",
+        "tok_8f3k2j",
+        "injected-secret-token",
+    ] {
+        let refusal = Answer::error(
+            401,
+            &format!("Invalid token '{token}'.\nSee https://acme.example/api-keys/help."),
+        );
+        let challenge = format!("Bearer error=\"invalid_token\", token=\"{token}\"");
+        let error =
+            call(&stack("a").layer(primary([refusal.header("www-authenticate", challenge)])))
+                .await
+                .unwrap_err();
+        let response = error.response().unwrap();
+        let shown = format!("{error:?} {:?} {:?}", response.headers(), response.body());
+        assert!(!shown.contains(token), "{shown}");
+        let body: Value = serde_json::from_slice(response.body()).unwrap();
+        assert_eq!(
+            body["error"]["message"],
+            "Invalid token '[redacted]'.\nSee https://acme.example/api-keys/help."
+        );
+    }
+}

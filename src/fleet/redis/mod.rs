@@ -17,7 +17,7 @@ use crate::fleet::store::{
     Settlement, Store,
 };
 use crate::types::config_error::ConfigError;
-use crate::types::target::escape;
+use crate::types::target::{escape, fingerprint};
 use crate::types::time::FOREVER;
 
 /// Changes when stored values change meaning.
@@ -36,6 +36,7 @@ static ROSTER: LazyLock<Script> = script!("roster.lua");
 /// A [`Store`] on Redis or Valkey, alone or in a cluster.
 pub struct RedisStore {
     link: Link,
+    url_fingerprint: String,
     prefix: String,
 }
 
@@ -48,6 +49,7 @@ impl RedisStore {
         })?;
         Ok(Self {
             link,
+            url_fingerprint: fingerprint(url.trim().as_bytes()),
             prefix: "llm-tower".to_owned(),
         })
     }
@@ -160,6 +162,10 @@ fn millis(duration: Duration) -> u64 {
 
 #[async_trait]
 impl Store for RedisStore {
+    fn identity(&self) -> Option<String> {
+        Some(format!("{}:{}", self.url_fingerprint, self.prefix))
+    }
+
     async fn heartbeat(&self, process: &str) -> Result<u32, BoxError> {
         self.roster(json!({"op": "heartbeat", "process": process}))
             .await

@@ -1,0 +1,23 @@
+//! What has been spent on one target.
+
+use serde::Serialize;
+
+use super::tariff::Tariff;
+use crate::types::usage::Usage;
+
+/// What this process has been charged for one target since it started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Spend {
+    /// Input and output tokens.
+    pub tokens: u64,
+    /// Their price. It is 0 for a target that has none.
+    pub cost: f64,
+}
+
+impl Spend {
+    pub(super) fn add(&mut self, usage: Usage, tariff: Option<Tariff>) {
+        self.tokens += usage.total();
+        self.cost += tariff.map_or(0.0, |tariff| tariff.cost(usage));
+    }
+}

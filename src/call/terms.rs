@@ -1,0 +1,84 @@
+//! What one tenant is allowed.
+
+use std::fmt;
+
+use crate::types::bucket::Rate;
+use crate::types::config_error::ConfigError;
+use crate::types::credential::checked_key;
+
+/// One tenant's caps, rate limits and keys. By default it has none of its own.
+///
+/// ```
+/// use llm_tower::limit::Rate;
+/// use llm_tower::tenant::Terms;
+///
+/// let terms = Terms::default().cap("monthly", 50.0).requests(Rate::per_minute(60)).key("openai", "sk-theirs")?;
+/// # Ok::<(), llm_tower::ConfigError>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct Terms {
+    pub(crate) caps: Vec<(String, f64)>,
+    pub(crate) requests: Option<Rate>,
+    pub(crate) tokens: Option<Rate>,
+    pub(crate) concurrency: Option<u32>,
+    keys: Vec<(String, String)>,
+}
+
+impl Terms {
+    /// Replaces the cap of a budget that is kept [per tenant](crate::budget::Budget::per_tenant), in that budget's
+    /// unit. If there is no such budget, the tenant's calls fail with `budget_unavailable`.
+    #[must_use]
+    pub fn cap(mut self, budget: impl Into<String>, cap: f64) -> Self {
+        self.caps.push((budget.into(), cap));
+        self
+    }
+
+    /// Limits calls. A call counts once, however many attempts it takes.
+    #[must_use]
+    pub fn requests(self, rate: Rate) -> Self {
+        Self {
+            requests: Some(rate),
+            ..self
+        }
+    }
+
+    /// Limits input and output tokens together. Output counts once it is written, so a long answer delays later calls.
+    #[must_use]
+    pub fn tokens(self, rate: Rate) -> Self {
+        Self {
+            tokens: Some(rate),
+            ..self
+        }
+    }
+
+    /// Limits calls in flight. A stream counts until its last event.
+    #[must_use]
+    pub fn concurrency(self, calls: u32) -> Self {
+        Self {
+            concurrency: Some(calls),
+            ..self
+        }
+    }
+
+    /// Has the [`Provider`](crate::Provider) of this name called with the tenant's key, in the place of its own key
+    /// or credentials. The key gets its own circuits and limits.
+    pub fn key(mut self, provider: impl Into<String>, key: &str) -> Result<Self, ConfigError> {
+        self.keys
+            .push((provider.into(), checked_key(key)?.to_owned()));
+        Ok(self)
+    }
+
+    /// The tenant's key for a provider.
+    pub fn key_for(&self, provider: &str) -> Option<&str> {
+        let (_, key) = self.keys.iter().rfind(|(name, _)| name == provider)?;
+        Some(key)
+    }
+}
+
+impl fmt::Debug for Terms {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Terms")
+            .field("caps", &self.caps)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,132 @@
+//! What each tenant has used of its rate limits. It reads no clock.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::call::terms::Terms;
+use crate::types::bucket::{Bucket, Rate};
+use crate::types::time::seconds;
+
+/// Forgetting a tenant would refill its buckets, so past this many with something in use, new ones are refused.
+const MAX_TENANTS: usize = 1_000_000;
+/// How long calls in flight will take is unknown.
+const WAIT_FOR_A_SLOT: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Meters {
+    by_tenant: foldhash::HashMap<Arc<str>, Meter>,
+    /// New tenants to meet before the next sweep for idle ones.
+    until_sweep: usize,
+}
+
+#[derive(Default)]
+struct Meter {
+    requests: Option<Bucket>,
+    tokens: Option<Bucket>,
+    in_flight: u32,
+}
+
+pub(super) enum Obstacle {
+    Wait(Duration),
+    TooManyTenants,
+}
+
+impl Meters {
+    /// Takes one request, one slot and `tokens`, or nothing.
+    pub(super) fn take(
+        &mut self,
+        tenant: &Arc<str>,
+        terms: &Terms,
+        tokens: f64,
+        now: Instant,
+    ) -> Result<(), Obstacle> {
+        if !self.by_tenant.contains_key(tenant) {
+            self.make_room(now)?;
+        }
+        let meter = self.by_tenant.entry(tenant.clone()).or_default();
+        follow(&mut meter.requests, terms.requests, now);
+        follow(&mut meter.tokens, terms.tokens, now);
+
+        let mut wait = wait_for(meter.requests, 1.0).max(wait_for(meter.tokens, tokens));
+        if terms
+            .concurrency
+            .is_some_and(|slots| meter.in_flight >= slots)
+        {
+            wait = wait.max(WAIT_FOR_A_SLOT);
+        }
+        if !wait.is_zero() {
+            return Err(Obstacle::Wait(wait));
+        }
+        meter.in_flight += 1;
+        meter
+            .requests
+            .iter_mut()
+            .for_each(|bucket| bucket.add(-1.0));
+        meter
+            .tokens
+            .iter_mut()
+            .for_each(|bucket| bucket.add(-tokens));
+        Ok(())
+    }
+
+    /// Frees a slot, and gives back tokens. A refund below zero takes more.
+    pub(super) fn release(&mut self, tenant: &str, refund: f64, now: Instant) {
+        let meter = self
+            .by_tenant
+            .get_mut(tenant)
+            .expect("a tenant with a call in flight is kept");
+        meter.in_flight -= 1;
+        if let Some(bucket) = &mut meter.tokens {
+            bucket.refill(now);
+            bucket.add(refund);
+        }
+    }
+
+    fn make_room(&mut self, now: Instant) -> Result<(), Obstacle> {
+        if self.until_sweep == 0 {
+            self.by_tenant.retain(|_, meter| !meter.is_idle(now));
+            self.until_sweep = (self.by_tenant.len() / 4).max(256);
+        }
+        self.until_sweep -= 1;
+        if self.by_tenant.len() < MAX_TENANTS {
+            Ok(())
+        } else {
+            Err(Obstacle::TooManyTenants)
+        }
+    }
+}
+
+impl Meter {
+    fn is_idle(&mut self, now: Instant) -> bool {
+        let is_full = |bucket: &mut Bucket| {
+            bucket.refill(now);
+            bucket.level >= bucket.rate.burst
+        };
+        self.in_flight == 0
+            && self
+                .requests
+                .iter_mut()
+                .chain(&mut self.tokens)
+                .all(is_full)
+    }
+}
+
+/// Terms can change between two calls.
+fn follow(bucket: &mut Option<Bucket>, rate: Option<Rate>, now: Instant) {
+    match rate {
+        Some(rate) => bucket
+            .get_or_insert(Bucket::full(rate, now))
+            .change_rate(rate, now),
+        None => *bucket = None,
+    }
+}
+
+/// More than the burst passes when the bucket is full, and leaves a debt. A rate of zero admits nothing.
+fn wait_for(bucket: Option<Bucket>, amount: f64) -> Duration {
+    let needed = |bucket: &Bucket| amount.min(bucket.rate.burst).max(1.0);
+    bucket.map_or(Duration::ZERO, |bucket| {
+        seconds(bucket.seconds_until(needed(&bucket)))
+    })
+}

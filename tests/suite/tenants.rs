@@ -1,0 +1,162 @@
+//! Each tenant's own caps, limits and keys.
+
+use llm_tower::budget::Budget;
+use llm_tower::tenant::{TenantLayer, Tenants, Terms};
+
+use crate::common::*;
+
+fn with_terms(
+    stack: StackLayer,
+    terms: impl Fn(&str) -> Terms + Send + Sync + 'static,
+) -> StackLayer {
+    stack.tenants(TenantLayer::new(terms))
+}
+
+async fn served(client: &ModelClient, tenant: &str, calls: usize) -> usize {
+    let outcomes =
+        join_all((0..calls).map(|_| send(client, costing(100).with_tenant(tenant)))).await;
+    outcomes.iter().filter(|outcome| outcome.is_ok()).count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_tenant_has_its_own_cap_and_a_misnamed_one_is_an_error() {
+    let terms = |tenant: &str| match tenant {
+        "large" => Terms::default().cap("monthly", 500.0),
+        "shut" => Terms::default().cap("monthly", 0.0),
+        "typo" => Terms::default().cap("montly", 1.0),
+        _ => Terms::default(),
+    };
+    let budgets = BudgetLayer::new([Budget::tokens("monthly", 200).per_tenant()]);
+    let client = with_terms(stack("a"), terms)
+        .budget(budgets)
+        .layer(primary([using(100, 0)]));
+    for (tenant, calls) in [("large", 5), ("usual", 2), ("shut", 0)] {
+        assert_eq!(served(&client, tenant, 9).await, calls, "{tenant}");
+    }
+    let spent = send(&client, costing(100).with_tenant("large"))
+        .await
+        .unwrap_err()
+        .for_end_user();
+    assert_eq!(
+        (spent.code(), spent.message()),
+        ("budget_exceeded", "Your usage cap has been reached.")
+    );
+
+    let no_budgets = with_terms(stack("a"), terms).layer(primary([ok()]));
+    for client in [client, no_budgets] {
+        let error = send(&client, request().with_tenant("typo"))
+            .await
+            .unwrap_err();
+        assert!(error.message().contains("`montly`"), "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tenants_rate_limit_counts_calls_once_and_outlasts_a_reload() {
+    let limited = || {
+        with_terms(stack("ab"), |tenant| match tenant {
+            "requests" => Terms::default().requests(Rate::per_minute(3)),
+            "tokens" => Terms::default().tokens(Rate::per_minute(400)),
+            "slots" => Terms::default().concurrency(2),
+            "nothing" => Terms::default().requests(Rate::per_minute(0)),
+            _ => Terms::default(),
+        })
+    };
+    let running = RunningStack::new(
+        limited(),
+        primary([status(400)]).script("b", [using(100, 50).after(ms(10))]),
+    );
+    let client = running.client();
+    for (tenant, calls) in [
+        ("requests", 3),
+        ("tokens", 4),
+        ("slots", 2),
+        ("nothing", 0),
+        ("free", 9),
+    ] {
+        assert_eq!(served(&client, tenant, 9).await, calls, "{tenant}");
+    }
+    running.reload(limited());
+    assert_eq!(served(&client, "slots", 9).await, 2);
+    for (tenant, wait) in [("requests", "20"), ("tokens", "45")] {
+        let error = send(&client, costing(100).with_tenant(tenant))
+            .await
+            .unwrap_err();
+        let response = error.for_end_user().to_http();
+        assert_eq!(
+            (error.code(), response.status().as_u16()),
+            ("tenant_limited", 429)
+        );
+        assert_eq!(response.headers()["retry-after"], wait);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_tenants_dead_or_throttled_key_never_touches_another() {
+    let acme = Provider::new("acme", "http://acme/v1")
+        .unwrap()
+        .api_key("key-operator")
+        .unwrap();
+    let provider = ScriptedProvider::default().respond("a", |received| {
+        match received.request.headers()["authorization"]
+            .to_str()
+            .unwrap()
+        {
+            "Bearer key-dead" => Answer::error(401, "key-dead is revoked"),
+            "Bearer key-busy" => throttle(600),
+            "Bearer key-operator" | "Bearer key-good" => ok(),
+            other => panic!("{other}"),
+        }
+    });
+    let shared = Limits::default().requests(Rate::per_minute(1_000));
+    let stack = StackLayer::new(Route::new([acme.model("a")]))
+        .limiter(|layer| layer.shared_limit("all", [acme.target("a")], shared));
+    let client = with_terms(stack, |tenant| match tenant {
+        "keyless" => Terms::default(),
+        _ => Terms::default()
+            .key("acme", &format!("key-{tenant}"))
+            .unwrap(),
+    })
+    .layer(provider);
+
+    for (tenant, seed) in ["dead", "busy"].into_iter().cycle().zip(0..20) {
+        let error = send(&client, numbered(seed).with_tenant(tenant))
+            .await
+            .unwrap_err();
+        assert!(!format!("{error:?}").contains("key-"), "{error:?}");
+    }
+    let began = Instant::now();
+    for tenant in ["good", "keyless"] {
+        let response = send(&client, request().with_tenant(tenant)).await.unwrap();
+        assert!(response.attempts().is_empty());
+    }
+    assert_eq!(began.elapsed(), secs(0));
+}
+
+struct Broken;
+
+#[async_trait::async_trait]
+impl Tenants for Broken {
+    async fn terms(&self, tenant: &str) -> Result<Terms, BoxError> {
+        if tenant == "slow" {
+            sleep(secs(60)).await;
+        }
+        Err("the database is down".into())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lookup_that_fails_or_hangs_sends_nothing() {
+    let provider = primary([ok()]);
+    let client = stack("a")
+        .tenants(TenantLayer::new(Broken))
+        .layer(provider.clone());
+    for (tenant, code) in [
+        ("any", "tenant_lookup_failed"),
+        ("slow", "deadline_exceeded"),
+    ] {
+        let outcome = send(&client, request().with_tenant(tenant).with_timeout(secs(1))).await;
+        assert_eq!(outcome.unwrap_err().code(), code);
+    }
+    assert_eq!(provider.calls("a"), 0);
+}
