@@ -133,7 +133,8 @@ async fn run() -> Result<(), BoxError> {
     serve(file, address.ok_or(USAGE)?).await
 }
 
-#[tokio::main]
+// One thread relays hundreds of large calls a second, and spends nothing on waking others.
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let filter = EnvFilter::builder()
         .with_default_directive(tracing::Level::WARN.into())

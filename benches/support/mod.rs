@@ -5,7 +5,9 @@
 #[path = "../../tests/common/mod.rs"]
 mod common;
 pub mod faults;
+pub mod loopback;
 pub mod metered;
+pub mod workloads;
 
 pub use common::*;
 

@@ -4,6 +4,7 @@
 mod async_openai;
 mod client;
 mod end_user;
+mod gather;
 mod http_layer;
 #[cfg(feature = "reqwest-middleware")]
 mod middleware;

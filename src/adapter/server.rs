@@ -5,6 +5,7 @@ use futures_util::StreamExt;
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderValue};
 
+use super::gather::Gathered;
 use crate::call::response::ModelResponse;
 use crate::dialect::error_body::{error_body, error_event, label_error};
 use crate::dialect::format::Format;
@@ -148,6 +149,7 @@ pub(super) fn format_of_stream(response: &http::Response<Body>) -> Option<Format
 /// The body gives only whole events, so one more can follow wherever it fails.
 fn with_error_event(body: Body, format: Format, tell: fn(ModelError) -> ModelError) -> Body {
     Body::from_stream(
-        body.map(move |chunk| Ok(chunk.unwrap_or_else(|error| error_event(&tell(error), format)))),
+        Gathered::new(body)
+            .map(move |chunk| Ok(chunk.unwrap_or_else(|error| error_event(&tell(error), format)))),
     )
 }

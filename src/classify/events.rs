@@ -10,6 +10,7 @@ use super::exchange::Exchange;
 use super::failure::{Failure, own_error};
 use super::progress::Progress;
 use super::reply::Reply;
+use super::skim::Skimmer;
 use super::timeouts::Delivery;
 use super::usage_requests::UsageRequest;
 use super::watched::Inspect;
@@ -28,12 +29,15 @@ pub(super) struct Events {
     headers: HeaderMap,
     /// Follows the tool calls of a stream that is held back, and so can still be sampled again.
     calls: Option<AnswerReading>,
+    /// `None` if anyone must see every event.
+    skimmer: Option<Skimmer>,
 }
 
 /// What becomes of an event that does not fail its stream.
-#[derive(PartialEq)]
 enum Fate {
     PassedOn,
+    /// It is passed on, and this is what it said.
+    Read(Summary),
     /// It only answers our own request for usage.
     Hidden,
 }
@@ -58,7 +62,12 @@ impl From<ModelError> for Failing {
 impl Events {
     pub(super) fn new(framing: Framing, head: &Parts, exchange: &Exchange) -> Self {
         let is_buffered = exchange.settings.delivery == Delivery::Buffered;
+        let may_skim = framing != Framing::Aws
+            && !is_buffered
+            && exchange.settings.classifiers.is_empty()
+            && exchange.asked.endpoint != Endpoint::Custom;
         Self {
+            skimmer: may_skim.then(Skimmer::default),
             framing,
             whole_events: WholeEvents::new(framing),
             decoder: Decoder::new(framing),
@@ -95,18 +104,34 @@ impl Events {
         progress: &mut Progress,
         exchange: &Exchange,
     ) -> Result<(), ModelError> {
-        let stray = self.stray_error(bytes, exchange);
+        let mut unread = &bytes[..];
+        self.skim(&mut unread, progress, exchange);
+        let skimmed = bytes.len() - unread.len();
+        let stray = self
+            .stray_error(unread, exchange)
+            .map(|stray| skimmed + stray.start..skimmed + stray.end);
         let end_of_events = stray.as_ref().map_or(bytes.len(), |stray| {
-            self.framing.last_boundary(&bytes[..stray.start])
+            self.framing
+                .last_boundary(&bytes[..stray.start])
+                .max(skimmed)
         });
-        let mut unread = &bytes[..end_of_events];
-        while !progress.is_over
-            && let Some(frame) = self.decoder.next(&mut unread)
-        {
-            let verdict = self.judge(frame, progress, exchange);
-            if matches!(verdict, Ok(Fate::PassedOn)) {
-                continue;
-            }
+        unread = &bytes[skimmed..end_of_events];
+        while !progress.is_over {
+            self.skim(&mut unread, progress, exchange);
+            let before = unread;
+            let Some(frame) = self.decoder.next(&mut unread) else {
+                break;
+            };
+            let verdict = match self.judge(frame, progress, exchange) {
+                Ok(Fate::PassedOn) => continue,
+                Ok(Fate::Read(summary)) => {
+                    if let Some(skimmer) = &mut self.skimmer {
+                        skimmer.learn(&before[..before.len() - unread.len()], summary);
+                    }
+                    continue;
+                }
+                verdict => verdict,
+            };
             let end = end_of_events - unread.len();
             let start = self.framing.start_of_last(&bytes[..end]);
             if let Err(failing) = verdict {
@@ -124,6 +149,16 @@ impl Events {
         exchange
             .judge(&reply, None)
             .inspect_err(|_| bytes.truncate(end_of_events))
+    }
+
+    fn skim(&mut self, unread: &mut &[u8], progress: &mut Progress, exchange: &Exchange) {
+        while let Some(summary) = self
+            .skimmer
+            .as_mut()
+            .and_then(|skimmer| skimmer.skim(unread))
+        {
+            progress.add(summary, exchange);
+        }
     }
 
     /// Finds an error that a server wrote into its SSE as bare JSON, or in llama.cpp's field `error`.
@@ -153,6 +188,8 @@ impl Events {
         let (name, data) = match frame {
             Frame::Event { name, data } => (name, data),
             Frame::Oversized => {
+                // The rest of it may come as if it were another event.
+                self.skimmer = None;
                 progress.add_unread();
                 return Ok(Fate::PassedOn);
             }
@@ -250,7 +287,7 @@ impl Events {
         if is_only_usage && exchange.asked.usage == UsageRequest::Added {
             Ok(Fate::Hidden)
         } else {
-            Ok(Fate::PassedOn)
+            Ok(Fate::Read(event))
         }
     }
 }
@@ -302,7 +339,7 @@ impl Inspect<Bytes> for Events {
                 let fate = self
                     .judge(frame, progress, exchange)
                     .map_err(|failing| failing.error)?;
-                if fate == Fate::Hidden {
+                if matches!(fate, Fate::Hidden) {
                     rest.clear();
                 }
             }

@@ -16,6 +16,7 @@ mod read_ahead;
 mod reply;
 pub(crate) mod rule;
 mod settings;
+mod skim;
 mod stale;
 pub(crate) mod timeouts;
 mod transport;

@@ -106,6 +106,11 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// The fields of each item, in one pass. `None` unless it is a list of objects.
+    pub(crate) fn objects(self) -> Option<Vec<Fields<'a>>> {
+        serde_json::from_str(self.0).ok()
+    }
+
     /// The value as a `T` if it is an object, and otherwise the default.
     pub(crate) fn read<T: Tolerant<'a>>(self) -> T {
         if self.is_object() {
@@ -166,6 +171,12 @@ impl<'a> Fields<'a> {
 
     fn values(&self) -> impl Iterator<Item = Json<'a>> {
         self.0.iter().map(|(_, value)| *value)
+    }
+}
+
+impl<'de> Deserialize<'de> for Fields<'de> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_map(AnyValue(PhantomData))
     }
 }
 
@@ -262,6 +273,11 @@ impl<'de, T: Tolerant<'de>> Visitor<'de> for AnyValue<T> {
 
 pub(crate) fn parse<'a, T: Tolerant<'a>>(text: &'a str) -> serde_json::Result<T> {
     serde_json::from_str(text).map(|Lenient(value)| value)
+}
+
+/// llama.cpp can end a string in the middle of a character. The strict check is much the quicker.
+pub(crate) fn lossy_text(json: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(json).map_or_else(|_| String::from_utf8_lossy(json), Into::into)
 }
 
 /// Replaces the `NaN` and `Infinity` that Python writes, and reads, with null.

@@ -85,6 +85,10 @@ impl Object {
         self.0.shift_remove(key)
     }
 
+    pub(super) fn entries(&self) -> impl Iterator<Item = (&str, &RawValue)> {
+        self.0.iter().map(|(key, value)| (&**key, &**value))
+    }
+
     pub(crate) fn to_bytes(&self) -> Bytes {
         serde_json::to_vec(self)
             .expect("the keys are strings")

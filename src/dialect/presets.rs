@@ -1,7 +1,8 @@
 //! Well-known providers. A new one is one more entry.
 
 use super::api::Api;
-use super::repair::{Ids, Quirk, Reasoning, Repairs};
+use super::ids::Ids;
+use super::repair::{Quirk, Reasoning, Repairs};
 
 #[derive(Debug)]
 pub(crate) struct Preset {

@@ -3,8 +3,9 @@
 use sha2::{Digest, Sha256};
 
 use super::format::Format;
+use super::ids::Ids;
 use super::object::Object;
-use super::request::set_body;
+use super::request::{Scan, edit_fields, set_body};
 use super::usage_request;
 use crate::types::error::ModelError;
 use crate::types::payload::HttpRequest;
@@ -50,17 +51,6 @@ pub(crate) fn hashed_user_id(id: &str) -> String {
     format!("{:x}", Sha256::digest(id))
 }
 
-/// Which tool-call ids are accepted.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Ids {
-    Any,
-    UpTo(usize),
-    /// Up to 64 letters, digits, `_` and `-`.
-    Plain,
-    /// Exactly nine letters and digits.
-    Nine,
-}
-
 /// What becomes of reasoning in earlier assistant turns.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Reasoning {
@@ -74,33 +64,6 @@ pub(crate) enum Reasoning {
     Chunks,
     /// Anthropic's thinking blocks need a signature.
     Signed,
-}
-
-impl Ids {
-    /// A replacement for an id that would be rejected. The same id always gets the same one.
-    pub(crate) fn replacement(self, id: &str) -> Option<String> {
-        let is_accepted = match self {
-            Self::Any => true,
-            Self::UpTo(longest) => id.len() <= longest,
-            Self::Plain => {
-                (1..=64).contains(&id.len())
-                    && id
-                        .bytes()
-                        .all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b))
-            }
-            Self::Nine => id.len() == 9 && id.bytes().all(|b| b.is_ascii_alphanumeric()),
-        };
-        let letter = |byte: &u8| char::from_digit(u32::from(byte % 36), 36);
-        (!is_accepted).then(|| Sha256::digest(id)[..9].iter().filter_map(letter).collect())
-    }
-
-    fn mend(self, holder: &mut Object, key: &str) -> bool {
-        holder
-            .text(key)
-            .and_then(|id| self.replacement(&id))
-            .map(|id| holder.set(key, id))
-            .is_some()
-    }
 }
 
 /// Whether a field is absent, or asks for what would happen anyway.
@@ -135,13 +98,34 @@ impl Repairs {
         if self.drop.contains(&usage_request::FIELD) {
             request.extensions_mut().insert(usage_request::RejectsField);
         }
+        let plain = Scan::of(request).plain.as_ref();
+        if plain.is_some_and(|plain| !plain.has_calls || self.takes_usual_calls()) {
+            return edit_fields(request, |fields| self.fields(fields)).map(drop);
+        }
         let Ok(mut body) = Object::parse(request.body()) else {
             return Ok(());
         };
-        if let Some(field) = self.refuse.iter().find(|field| !is_default(&body, field)) {
+        if self.fields(&mut body)? | self.messages(&mut body) {
+            set_body(request, body.to_bytes());
+        }
+        Ok(())
+    }
+
+    fn takes_usual_calls(&self) -> bool {
+        !matches!(self.ids, Ids::Nine)
+            && !matches!(
+                self.reasoning,
+                Reasoning::Required | Reasoning::ThoughtSignature
+            )
+            && !self.quirks.contains(&Quirk::UserAfterTool)
+    }
+
+    /// Mends all but the messages. Like the methods below, it says whether it changed anything.
+    fn fields(&self, body: &mut Object) -> Result<bool, ModelError> {
+        if let Some(field) = self.refuse.iter().find(|field| !is_default(body, field)) {
             return Err(ModelError::unsupported(format_args!("`{field}`")));
         }
-        let mut changed = remove(&mut body, self.drop);
+        let mut changed = remove(body, self.drop);
         let caps = self
             .output_cap
             .into_iter()
@@ -166,15 +150,15 @@ impl Repairs {
             changed = true;
         }
         if self.quirks.contains(&Quirk::OpenAiLimits) {
-            changed |= keep_to_openai_limits(&mut body)?;
+            changed |= keep_to_openai_limits(body)?;
         }
-        if self.quirks.contains(&Quirk::UserAfterTool) {
-            changed |= separate_user_from_tool(&mut body);
-        }
-        if body.edit_each("messages", |message| self.message(message)) || changed {
-            set_body(request, body.to_bytes());
-        }
-        Ok(())
+        Ok(changed)
+    }
+
+    fn messages(&self, body: &mut Object) -> bool {
+        let separated =
+            self.quirks.contains(&Quirk::UserAfterTool) && separate_user_from_tool(body);
+        body.edit_each("messages", |message| self.message(message)) | separated
     }
 
     fn message(&self, message: &mut Object) -> bool {

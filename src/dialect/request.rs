@@ -4,11 +4,11 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use bytes::Bytes;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 
 use super::estimate;
 use super::json::Json;
+use super::object::Object;
+use super::top_level::{Plain, Settings, TopLevel};
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
 use crate::types::payload::HttpRequest;
@@ -27,59 +27,11 @@ pub(crate) struct Scan {
     pub choices: u32,
     pub is_background: bool,
     pub output_cap: Option<u32>,
+    pub(super) plain: Option<Plain>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Fields<'a> {
-    #[serde(borrow, deserialize_with = "even_null")]
-    model: Option<&'a RawValue>,
-    stream: Option<&'a RawValue>,
-    stop: Option<&'a RawValue>,
-    #[serde(alias = "candidateCount")]
-    n: Option<&'a RawValue>,
-    background: Option<&'a RawValue>,
-    prompt_cache_options: Option<&'a RawValue>,
-    max_tokens: Option<&'a RawValue>,
-    max_completion_tokens: Option<&'a RawValue>,
-    #[serde(alias = "maxOutputTokens", alias = "maxTokens", alias = "num_predict")]
-    max_output_tokens: Option<&'a RawValue>,
-    #[serde(alias = "stopSequences")]
-    stop_sequences: Option<&'a RawValue>,
-    #[serde(
-        alias = "generationConfig",
-        alias = "generation_config",
-        alias = "inferenceConfig"
-    )]
-    options: Option<&'a RawValue>,
-}
-
-fn even_null<'de, D: serde::Deserializer<'de>>(
-    input: D,
-) -> Result<Option<&'de RawValue>, D::Error> {
-    Deserialize::deserialize(input).map(Some)
-}
-
-impl Fields<'_> {
-    fn output_cap(&self) -> Option<u32> {
-        [
-            self.max_completion_tokens,
-            self.max_tokens,
-            self.max_output_tokens,
-        ]
-        .into_iter()
-        .find_map(number)
-    }
-
-    fn has_stop(&self) -> bool {
-        self.stop
-            .or(self.stop_sequences)
-            .is_some_and(|stop| stop.get() != "[]")
-    }
-}
-
-fn number(raw: Option<&RawValue>) -> Option<u32> {
-    raw?.get().parse().ok()
+fn number(value: Json<'_>) -> Option<u32> {
+    value.raw().parse().ok()
 }
 
 impl Scan {
@@ -96,44 +48,74 @@ impl Scan {
         match request.extensions().get::<Self>() {
             Some(known) if std::ptr::eq(&*known.body, &**body) => Cow::Borrowed(known),
             _ => Cow::Owned(
-                Self::read(body).unwrap_or_else(|_| Self::new(body, &Fields::default(), false)),
+                Self::read(body).unwrap_or_else(|_| Self::new(body, &TopLevel::default(), false)),
             ),
         }
     }
 
     fn read(body: &Bytes) -> serde_json::Result<Self> {
-        if !body.trim_ascii_start().starts_with(b"{") {
-            return Err(serde::de::Error::custom("expected an object"));
-        }
-        Ok(Self::new(body, &serde_json::from_slice(body)?, true))
+        Ok(Self::new(body, &TopLevel::read(body)?, true))
     }
 
-    fn new(body: &Bytes, fields: &Fields<'_>, is_object: bool) -> Self {
-        let nested: Fields<'_> = fields
-            .options
-            .and_then(|raw| serde_json::from_str(raw.get()).ok())
-            .unwrap_or_default();
-        let choices = number(fields.n.or(nested.n)).unwrap_or(1).max(1);
-        let output_cap = fields.output_cap().or(nested.output_cap());
-        let prewarms = fields
-            .prompt_cache_options
-            .is_some_and(|options| Json::from(options).get("prewarm").is_filled());
+    fn new(body: &Bytes, top_level: &TopLevel<'_>, is_object: bool) -> Self {
+        let settings = Settings::of(top_level);
+        let choices = number(settings.choices).unwrap_or(1).max(1);
+        let output_cap = number(settings.completion_cap).or(number(settings.output_cap));
+        let prewarms = settings.cache_options.get("prewarm").is_filled();
+        let has_stop = settings.stop.is_present() && settings.stop.raw() != "[]";
         Self {
-            model: fields.model.map(|raw| {
-                let start = raw.get().as_ptr().addr() - body.as_ptr().addr();
-                start..start + raw.get().len()
-            }),
+            model: settings.model.map(|model| top_level.place(model)),
             is_object,
-            stream: fields.stream.is_some_and(|raw| raw.get() == "true"),
-            allows_empty: prewarms
-                || output_cap == Some(0)
-                || fields.has_stop()
-                || nested.has_stop(),
+            stream: settings.stream.raw() == "true",
+            allows_empty: prewarms || output_cap == Some(0) || has_stop,
             choices,
-            is_background: fields.background.is_some_and(|raw| raw.get() == "true"),
+            is_background: settings.background.raw() == "true",
             output_cap: output_cap.map(|cap| cap.saturating_mul(choices)),
+            plain: top_level.plain(body),
             body: body.clone(),
         }
+    }
+
+    /// Puts edited fields back around the messages and the tools, without reading those again.
+    fn reassembled(&self, mut fields: Object, plain: Plain) -> Self {
+        // The model may have been set since the fields were copied.
+        let model = self.model.clone().map(|place| &self.body[place]);
+        if model.is_some() && fields.raw("model").is_none() {
+            fields.set("model", "");
+        }
+        let mut body = Vec::with_capacity(self.body.len() + 128);
+        let mut model_place = None;
+        for (key, value) in fields.entries() {
+            body.push(if body.is_empty() { b'{' } else { b',' });
+            serde_json::to_writer(&mut body, key).expect("a vector takes all");
+            body.push(b':');
+            let start = body.len();
+            body.extend_from_slice(match (key, model) {
+                ("messages", _) => &plain.messages,
+                ("tools", _) => &plain.tools,
+                ("model", Some(model)) => model,
+                _ => value.get().as_bytes(),
+            });
+            if key == "model" {
+                model_place = Some(start..body.len());
+            }
+        }
+        body.push(b'}');
+        let fields = fields.to_bytes();
+        let of_fields = Self::read(&fields).expect("they have just been written");
+        Self {
+            body: body.into(),
+            model: model_place,
+            plain: Some(Plain { fields, ..plain }),
+            ..of_fields
+        }
+    }
+
+    /// The request, without its messages and tools if they are plain.
+    pub(super) fn unusual_part(&self) -> &Bytes {
+        self.plain
+            .as_ref()
+            .map_or(&self.body, |plain| &plain.fields)
     }
 
     pub(super) fn model(&self) -> Option<String> {
@@ -209,6 +191,29 @@ pub(crate) fn set_model(request: &mut HttpRequest, quoted: &str) {
     scan.model = Some(start..start + quoted.len());
     let body = scan.body.clone();
     set_body(request, body);
+}
+
+/// Edits the fields of a JSON body other than its messages and tools. Like `edit`, it says whether any changed.
+pub(super) fn edit_fields<E>(
+    request: &mut HttpRequest,
+    edit: impl FnOnce(&mut Object) -> Result<bool, E>,
+) -> Result<bool, E> {
+    let scan = Scan::of(request);
+    let Ok(mut fields) = Object::parse(scan.unusual_part()) else {
+        return Ok(false);
+    };
+    if !edit(&mut fields)? {
+        return Ok(false);
+    }
+    let body = match scan.plain.take() {
+        Some(plain) => {
+            *scan = scan.reassembled(fields, plain);
+            scan.body.clone()
+        }
+        None => fields.to_bytes(),
+    };
+    set_body(request, body);
+    Ok(true)
 }
 
 pub(crate) fn set_body(request: &mut HttpRequest, body: Bytes) {

@@ -1,8 +1,10 @@
 //! Stored state: files, responses, caches and the like, which only one account at one provider has.
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
 
 use foldhash::HashMap;
+use memchr::memmem::Finder;
 use parking_lot::Mutex;
 
 use super::endpoint::Endpoint;
@@ -93,6 +95,9 @@ const MAX_IDS: usize = 1_024;
 /// The ids in each of the two generations of [`Makers`].
 const GENERATION: usize = 500_000;
 
+static NAMES_OF_STORED: LazyLock<[Finder<'static>; 3]> =
+    LazyLock::new(|| ["file_id\"", "container\"", "audio\""].map(Finder::new));
+
 /// What ties a request to one account.
 pub(crate) struct References {
     /// The first field that does, for the reason that other targets are skipped.
@@ -124,7 +129,7 @@ pub(crate) fn references(request: &mut HttpRequest) -> Option<References> {
     }
     if scan.is_object {
         let mut has_items = false;
-        json::each_text(request.body(), |text| {
+        json::each_text(scan.unusual_part(), |text| {
             has_items |= text.path == [&b"input"[..], b"id"]
                 || text.path == [&b"input"[..], b"encrypted_content"];
             if let Some(field) = in_body(&text) {
@@ -235,7 +240,12 @@ impl Makers {
             Endpoint::Other => {
                 pattern!(r#""(?:id|[a-z_]*file_id|uri|name)"\s*:\s*"([^"]{1,512})""#)
             }
-            Endpoint::Chat | Endpoint::Messages => {
+            // Few answers have any, and this is much quicker to find.
+            Endpoint::Chat | Endpoint::Messages
+                if NAMES_OF_STORED
+                    .iter()
+                    .any(|name| name.find(answer).is_some()) =>
+            {
                 pattern!(
                     r#""(?:file_id|(?:container|audio)"\s*:\s*\{[^{}]*?"id)"\s*:\s*"([^"]{1,512})""#
                 )

@@ -1,9 +1,11 @@
 //! Asks a Chat Completions stream to report its usage, which by default it does not.
 
+use std::convert::Infallible;
+
 use http::header::AUTHORIZATION;
 
 use super::object::Object;
-use super::request::set_body;
+use super::request::edit_fields;
 use super::text::header;
 use crate::types::payload::HttpRequest;
 
@@ -21,16 +23,13 @@ pub(crate) fn add(request: &mut HttpRequest) -> bool {
     if request.extensions().get::<RejectsField>().is_some() || is_signed(request) {
         return false;
     }
-    let Ok(body) = Object::parse(request.body()) else {
-        return false;
-    };
-    let options: Object = body.get(FIELD).unwrap_or_default();
-    if options.get("include_usage") == Some(true) {
-        return false;
-    }
-    let body = body.with(FIELD, options.with("include_usage", true));
-    set_body(request, body.to_bytes());
-    true
+    let Ok(is_added) = edit_fields::<Infallible>(request, |fields| {
+        let options: Object = fields.get(FIELD).unwrap_or_default();
+        let is_asked_for = options.get("include_usage") == Some(true);
+        fields.set(FIELD, options.with("include_usage", true));
+        Ok(!is_asked_for)
+    });
+    is_added
 }
 
 fn is_signed(request: &HttpRequest) -> bool {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::time::{Instant, Sleep};
@@ -35,9 +35,15 @@ impl Alarm {
         let sleep = self
             .0
             .get_or_insert_with(|| Box::pin(tokio::time::sleep_until(at)));
-        if sleep.deadline() != at {
+        // A time that moves later, as a stream's does with each event, is only set once the earlier one has come.
+        if at < sleep.deadline() {
             sleep.as_mut().reset(at);
         }
+        ready!(sleep.as_mut().poll(cx));
+        if sleep.deadline() == at {
+            return Poll::Ready(());
+        }
+        sleep.as_mut().reset(at);
         sleep.as_mut().poll(cx)
     }
 }

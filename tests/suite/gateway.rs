@@ -234,3 +234,26 @@ fn a_check_prints_each_route() {
         "x: a/1, a/2\ny: a/3\n"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn events_that_arrive_together_go_out_together_and_none_waits_for_the_next() {
+    let answer = Answer::partial_stream(["A", "B", "C"])
+        .token(secs(1), "D")
+        .then_hang();
+    let began = Instant::now();
+    let mut body = send(&stack("a").layer(primary([answer])), stream_request())
+        .await
+        .unwrap()
+        .into_http()
+        .into_body();
+    for (text, at) in [("ABC", 0), ("D", 1)] {
+        let chunk = body.next().await.unwrap().unwrap();
+        assert_eq!(
+            (
+                &*streamed_text(str::from_utf8(&chunk).unwrap()),
+                began.elapsed()
+            ),
+            (text, secs(at))
+        );
+    }
+}

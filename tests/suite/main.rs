@@ -43,6 +43,7 @@ mod scopes;
 mod secrets;
 mod service;
 mod simulation;
+mod skimming;
 mod stored;
 mod stream_usage;
 mod streams;

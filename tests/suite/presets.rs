@@ -172,3 +172,34 @@ async fn openai_is_not_sent_reasoning_items_that_another_vendor_made() {
         json!([input[1]])
     );
 }
+
+#[tokio::test]
+async fn a_repair_of_one_field_leaves_the_messages_and_the_tools_byte_for_byte() {
+    let openai = Provider::preset("openai", None).unwrap();
+    let messages = r#"[ {"role": "user", "content": "a\u00e9,:"} ]"#;
+    for (written, sent) in [
+        (
+            r#"{ "messages" : M , "max_tokens": 5, "model": "chat", "tools":[ ] }"#,
+            r#"{"messages":M,"model":"a","tools":[ ],"max_completion_tokens":5}"#,
+        ),
+        (
+            r#"{"max_tokens":5,"tools":null,"m\u0065ssages":M}"#,
+            r#"{"tools":null,"messages":M,"max_completion_tokens":5,"model":"a"}"#,
+        ),
+    ] {
+        let provider = primary([ok()]);
+        let client = StackLayer::new(Route::new([openai.model("a")])).layer(provider.clone());
+        let http =
+            http::Request::post("/chat/completions").body(written.replace('M', messages).into());
+        send(
+            &client,
+            ModelRequest::new(Target::route("chat"), http.unwrap()),
+        )
+        .await
+        .unwrap();
+        assert_eq!(
+            provider.received("a")[0].request.body(),
+            &sent.replace('M', messages)
+        );
+    }
+}

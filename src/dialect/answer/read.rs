@@ -10,8 +10,7 @@ impl Summary {
         if json::nests_too_deep(body) {
             return Err(Unreadable::TooDeep);
         }
-        // llama.cpp can end a string in the middle of a character.
-        let text = str::from_utf8(body).map_or_else(|_| String::from_utf8_lossy(body), Into::into);
+        let text = json::lossy_text(body);
         let text = text.trim_start_matches('\u{feff}').trim_ascii();
         let mut summary = match Self::read_text(text, event_name) {
             Err(Unreadable::NotJson) => {

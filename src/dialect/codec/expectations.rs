@@ -21,7 +21,7 @@ pub(crate) struct Expectations {
 impl Expectations {
     pub(crate) fn of(format: Format, request: &[u8]) -> Self {
         let text = String::from_utf8_lossy(request);
-        with_object(&text, |body| Self::read(format, &body.fields())).unwrap_or_default()
+        with_object(&text, |body| Self::read(format, body)).unwrap_or_default()
     }
 
     fn read(format: Format, body: &Fields<'_>) -> Self {

@@ -92,7 +92,11 @@ impl<'a> Node<'a> {
         match self {
             // Between tokens a line break is only white space, and some clients read an event by the line.
             Self::Raw(json) => {
-                out.extend(json.bytes().filter(|byte| !matches!(byte, b'\n' | b'\r')))
+                let mut start = 0;
+                for end in memchr::memchr2_iter(b'\n', b'\r', json.as_bytes()).chain([json.len()]) {
+                    out.extend_from_slice(&json.as_bytes()[start..end]);
+                    start = end + 1;
+                }
             }
             Self::Text(text) => serde_json::to_writer(out, text).expect("a vector takes all"),
             Self::List(items) => {

@@ -51,13 +51,12 @@ pub(super) fn text(value: Json<'_>) -> Result<Text<'_>> {
 
 /// A list of objects, or nothing if it is missing.
 pub(super) fn objects(value: Json<'_>) -> Result<Vec<Fields<'_>>> {
-    let items = value.items();
-    if value.is_present() && !value.is_list() || !items.iter().all(|item| item.is_object()) {
-        return Err(cannot_carry(
-            "a value that is not a list of objects where one belongs",
-        ));
+    if !value.is_present() {
+        return Ok(Vec::new());
     }
-    Ok(items.into_iter().map(Json::fields).collect())
+    value
+        .objects()
+        .ok_or_else(|| cannot_carry("a value that is not a list of objects where one belongs"))
 }
 
 /// One string, or a list of them.

@@ -8,7 +8,7 @@ use super::surrogates::with_object;
 use super::translation::{AnswerTranslator, WayBack};
 use crate::dialect::editor::{EventWriter, StreamEvent};
 use crate::dialect::format::Format;
-use crate::dialect::json::Json;
+use crate::dialect::json::{Fields, Json};
 use crate::types::usage::Usage;
 
 /// `None` if the answer is not in that format.
@@ -17,7 +17,15 @@ pub(crate) fn restream(body: &[u8], format: Format, usage: Option<Usage>) -> Opt
     let text = String::from_utf8_lossy(body);
     match format {
         // In these two a whole answer is nearly one event already, so nothing of it is lost.
-        Format::Gemini => with_object(&text, |answer| Node::from(answer).emit("", &mut out))?,
+        Format::Gemini => with_object(&text, |answer| {
+            Node::Object(
+                answer
+                    .all()
+                    .map(|(key, value)| (key, value.into()))
+                    .collect(),
+            )
+            .emit("", &mut out)
+        })?,
         Format::Chat => {
             with_object(&text, |answer| {
                 as_chunk(answer).map(|chunk| chunk.emit("", &mut out))
@@ -43,7 +51,7 @@ pub(crate) fn restream(body: &[u8], format: Format, usage: Option<Usage>) -> Opt
     Some(out.take())
 }
 
-fn as_chunk(answer: Json<'_>) -> Option<Node<'_>> {
+fn as_chunk<'a>(answer: &Fields<'a>) -> Option<Node<'a>> {
     let choices = Some(answer.get("choices")).filter(|choices| choices.is_list())?;
     let choices: Node<'_> = choices
         .items()
@@ -62,7 +70,7 @@ fn as_streamed_choice((index, choice): (usize, Json<'_>)) -> Node<'_> {
     let message = choice.get("message");
     let calls = message.get("tool_calls").items().into_iter().enumerate();
     let calls: Vec<Node<'_>> = calls
-        .map(|(index, call)| without(call, &["index"]).with("index", index))
+        .map(|(index, call)| without(&call.fields(), &["index"]).with("index", index))
         .collect();
     let usual_finish = if calls.is_empty() {
         "stop"
@@ -73,18 +81,21 @@ fn as_streamed_choice((index, choice): (usize, Json<'_>)) -> Node<'_> {
         .get("finish_reason")
         .text()
         .filter(|reason| !reason.is_empty());
-    without(choice, &["index", "message", "delta", "finish_reason"])
-        .with("index", index)
-        .with(
-            "delta",
-            without(message, &["tool_calls"]).with_filled("tool_calls", calls),
-        )
-        .with("finish_reason", finish.unwrap_or(usual_finish.into()))
+    without(
+        &choice.fields(),
+        &["index", "message", "delta", "finish_reason"],
+    )
+    .with("index", index)
+    .with(
+        "delta",
+        without(&message.fields(), &["tool_calls"]).with_filled("tool_calls", calls),
+    )
+    .with("finish_reason", finish.unwrap_or(usual_finish.into()))
 }
 
 /// A copy of an object, less some of its fields.
-fn without<'a>(holder: Json<'a>, keys: &[&str]) -> Node<'a> {
-    let fields = holder.fields();
+fn without<'a>(holder: &Fields<'a>, keys: &[&str]) -> Node<'a> {
+    let fields = holder;
     let kept = fields.all().filter(|(key, _)| !keys.contains(key));
     kept.fold(object(), |copy, (key, value)| copy.with(key, value))
 }

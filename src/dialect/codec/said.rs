@@ -8,7 +8,7 @@ use super::{chat, converse, gemini, messages, responses};
 use crate::dialect::answer::summary::is_keep_alive;
 use crate::dialect::format::Format;
 use crate::dialect::framing::{Decoder, Frame, Framing};
-use crate::dialect::json::Json;
+use crate::dialect::json::{self, Json};
 
 pub(crate) struct AnswerReading {
     reader: Box<dyn AnswerReader>,
@@ -37,16 +37,16 @@ impl AnswerReading {
     }
 
     pub(super) fn read_whole(&mut self, body: &[u8]) -> Result<()> {
-        let text = String::from_utf8_lossy(body);
+        let text = json::lossy_text(body);
         let read = with_object(&without_halves(&text), |body| {
-            self.reader.whole(&body.fields(), &mut self.answer)
+            self.reader.whole(body, &mut self.answer)
         });
         read.ok_or_else(|| garbled("is not a JSON object"))?
     }
 
     /// Says whether it was the protocol's last event.
     pub(crate) fn read_event(&mut self, name: &str, data: &[u8]) -> Result<bool> {
-        let data = String::from_utf8_lossy(data.trim_ascii());
+        let data = json::lossy_text(data.trim_ascii());
         if data == "[DONE]" {
             return Ok(true);
         }
@@ -54,7 +54,7 @@ impl AnswerReading {
             return Ok(false);
         }
         let read = with_object(&self.surrogates.join(&data), |event| {
-            self.reader.event(name, &event.fields(), &mut self.answer)
+            self.reader.event(name, event, &mut self.answer)
         });
         read.ok_or_else(|| garbled("has an event that is not a JSON object"))??;
         // Whoever plays the answer must not hear of its end before it has been checked.

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use regex::Captures;
 
-use crate::dialect::json::{self, Json};
+use crate::dialect::json::{self, Fields};
 use crate::dialect::text::pattern;
 
 #[derive(Default)]
@@ -65,18 +65,13 @@ fn replace_halves(
 }
 
 /// Reads an object, even with the `NaN` and `Infinity` that Python writes. `None` if it is no object.
-pub(super) fn with_object<T>(text: &str, read: impl FnOnce(Json<'_>) -> T) -> Option<T> {
-    let text = text.trim_start_matches('\u{feff}');
-    if json::nests_too_deep(text.as_bytes()) {
+pub(super) fn with_object<T>(text: &str, read: impl FnOnce(&Fields<'_>) -> T) -> Option<T> {
+    let text = text.trim_start_matches('\u{feff}').trim_ascii_start();
+    if !text.starts_with('{') || json::nests_too_deep(text.as_bytes()) {
         return None;
     }
-    let mended;
-    let value: Json<'_> = match serde_json::from_str(text) {
-        Ok(value) => value,
-        Err(_) => {
-            mended = json::without_special_floats(text);
-            serde_json::from_str(&mended).ok()?
-        }
-    };
-    value.is_object().then(|| read(value))
+    Some(match json::parse(text) {
+        Ok(fields) => read(&fields),
+        Err(_) => read(&json::parse(&json::without_special_floats(text)).ok()?),
+    })
 }

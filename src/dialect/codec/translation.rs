@@ -16,7 +16,7 @@ use super::{chat, converse, gemini, history, messages, responses, schema, tools}
 use crate::dialect::editor::{EventWriter, StreamEvent};
 use crate::dialect::format::Format;
 use crate::dialect::framing::Framing;
-use crate::dialect::json::Json;
+use crate::dialect::json::Fields;
 use crate::dialect::repair::{MAX_USER_ID, hashed_user_id};
 use crate::types::usage::Usage;
 
@@ -44,14 +44,13 @@ pub(crate) fn translate_request(
         .ok_or_else(|| cannot_carry("a body that is not a JSON object, or that nests too deeply"))?
 }
 
-fn rewrite(body: Json<'_>, from: Format, to: &Recipient<'_>) -> Result<(Bytes, WayBack)> {
-    let body = body.fields();
+fn rewrite(body: &Fields<'_>, from: Format, to: &Recipient<'_>) -> Result<(Bytes, WayBack)> {
     let mut conversation = match from {
-        Format::Chat => chat::read_request::read(&body),
-        Format::Responses => responses::read_request::read(&body),
-        Format::Messages => messages::read_request::read(&body),
-        Format::Gemini => gemini::read_request::read(&body),
-        Format::Converse => converse::read_request::read(&body),
+        Format::Chat => chat::read_request::read(body),
+        Format::Responses => responses::read_request::read(body),
+        Format::Messages => messages::read_request::read(body),
+        Format::Gemini => gemini::read_request::read(body),
+        Format::Converse => converse::read_request::read(body),
     }?;
     conversation.wishes.stream = to.is_stream;
     let renamed = adapt(&mut conversation, from, to)?;

@@ -1,0 +1,50 @@
+//! Spares a stream's ordinary events a close reading.
+
+use crate::dialect::answer::summary::{Shape, Summary};
+use crate::dialect::lookalike::Pattern;
+use crate::dialect::usage::Counts;
+
+/// Some servers put log probabilities or a running count in every event. After this many patterns in a row have
+/// matched nothing, no more are made.
+const MAX_IN_VAIN: u8 = 4;
+
+#[derive(Default)]
+pub(super) struct Skimmer {
+    /// The latest ordinary event that was read closely, and what it said.
+    known: Option<(Pattern, Summary)>,
+    /// What its count of text has beyond the text itself, such as quotation marks.
+    extra_bytes: usize,
+    in_vain: u8,
+}
+
+impl Skimmer {
+    /// Takes an event that was judged good. It is ordinary if it adds content and says nothing else.
+    pub(super) fn learn(&mut self, event: &[u8], summary: Summary) {
+        let is_ordinary = summary.shape == Shape::Answer
+            && summary.has_content()
+            && summary.finished == 0
+            && !summary.is_last
+            && summary.fault.is_none()
+            && summary.counts == Counts::default();
+        if !is_ordinary || self.in_vain == MAX_IN_VAIN {
+            return;
+        }
+        self.in_vain += 1;
+        let Some(pattern) = Pattern::of(event) else {
+            return;
+        };
+        let own_text = pattern.find(event).map_or(0, |found| found.text_bytes);
+        self.extra_bytes = summary.text_bytes.saturating_sub(own_text);
+        self.known = Some((pattern, summary));
+    }
+
+    /// Consumes the next event if it is like the known one, and says what it holds.
+    pub(super) fn skim(&mut self, unread: &mut &[u8]) -> Option<&Summary> {
+        let (pattern, summary) = self.known.as_mut()?;
+        let found = pattern.find(unread)?;
+        *unread = &unread[found.length..];
+        self.in_vain = 0;
+        summary.text_bytes = found.text_bytes + self.extra_bytes;
+        Some(summary)
+    }
+}

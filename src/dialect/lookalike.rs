@@ -1,0 +1,123 @@
+//! Recognises events that differ from an earlier one only in their piece of text.
+//!
+//! Most of a stream is such events, and comparing bytes is much quicker than reading JSON. A pattern is one event
+//! as it came, with gaps where its text, its padding and its counters stood. An event that matches has the same
+//! fields with the same other values, so it says what the first one said.
+
+use std::ops::Range;
+
+use super::json::each_text;
+
+/// Keys whose strings are a piece of the answer.
+const TEXT_KEYS: [&[u8]; 8] = [
+    b"content",
+    b"text",
+    b"delta",
+    b"arguments",
+    b"partial_json",
+    b"thinking",
+    b"reasoning",
+    b"reasoning_content",
+];
+/// OpenAI pads each event to hide its length.
+const PADDING_KEY: &[u8] = b"obfuscation";
+const COUNTER_KEYS: [&[u8]; 2] = [b"\"sequence_number\":", b"\"created\":"];
+/// A longer event is not worth keeping.
+const MAX_BYTES: usize = 2_048;
+
+pub(crate) struct Pattern {
+    event: Vec<u8>,
+    /// In order.
+    gaps: Vec<(Range<usize>, Gap)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Gap {
+    Text,
+    Padding,
+    Digits,
+}
+
+pub(crate) struct Match {
+    /// The event's length.
+    pub length: usize,
+    /// The length of its longest text, with the escapes in it.
+    pub text_bytes: usize,
+}
+
+impl Pattern {
+    /// `event` has its framing. The result is `None` if it holds no text.
+    pub(crate) fn of(event: &[u8]) -> Option<Self> {
+        if event.len() > MAX_BYTES {
+            return None;
+        }
+        let mut gaps = Vec::new();
+        each_text(event, |text| {
+            let start = text.raw.as_ptr().addr() - event.as_ptr().addr();
+            let place = start..start + text.raw.len();
+            match text.path.last() {
+                Some(key) if TEXT_KEYS.contains(key) && !place.is_empty() => {
+                    gaps.push((place, Gap::Text))
+                }
+                Some(&PADDING_KEY) => gaps.push((place, Gap::Padding)),
+                _ => {}
+            }
+        });
+        gaps.iter().find(|(_, gap)| *gap == Gap::Text)?;
+        for key in COUNTER_KEYS {
+            let start = memchr::memmem::find(event, key).map(|at| at + key.len());
+            gaps.extend(start.map(|start| (start..start + digits(&event[start..]), Gap::Digits)));
+        }
+        gaps.sort_by_key(|(place, _)| place.start);
+        let are_apart = gaps.is_sorted_by(|(earlier, _), (later, _)| earlier.end < later.start);
+        are_apart.then(|| Self {
+            event: event.to_vec(),
+            gaps,
+        })
+    }
+
+    /// Matches the event that `bytes` begin with.
+    pub(crate) fn find(&self, bytes: &[u8]) -> Option<Match> {
+        let mut rest = bytes;
+        let mut compared = 0;
+        let mut text_bytes = 0;
+        for (place, gap) in &self.gaps {
+            rest = rest.strip_prefix(&self.event[compared..place.start])?;
+            let length = match gap {
+                Gap::Text => string_length(rest).filter(|&length| length > 0)?,
+                Gap::Padding => string_length(rest)?,
+                Gap::Digits => digits(rest),
+            };
+            if *gap == Gap::Text {
+                text_bytes = text_bytes.max(length);
+            }
+            rest = &rest[length..];
+            compared = place.end;
+        }
+        rest = rest.strip_prefix(&self.event[compared..])?;
+        Some(Match {
+            length: bytes.len() - rest.len(),
+            text_bytes,
+        })
+    }
+}
+
+fn digits(bytes: &[u8]) -> usize {
+    bytes
+        .iter()
+        .take_while(|byte| byte.is_ascii_digit())
+        .count()
+}
+
+/// How far it is to the end of the string that `bytes` are in. `None` if a line ends first.
+fn string_length(bytes: &[u8]) -> Option<usize> {
+    let mut is_escaped = false;
+    for (index, &byte) in bytes.iter().enumerate() {
+        match byte {
+            b'\n' | b'\r' => return None,
+            b'"' if !is_escaped => return Some(index),
+            _ => is_escaped = byte == b'\\' && !is_escaped,
+        }
+    }
+    None
+}

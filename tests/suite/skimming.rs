@@ -1,0 +1,83 @@
+//! Ordinary events are only skimmed, unless a classifier must see each. Both ways must come to the same end.
+
+use crate::common::*;
+
+fn event(random: &mut fastrand::Rng, number: usize) -> String {
+    let texts = [
+        "a",
+        "",
+        "word ",
+        "\"}}]}",
+        "\\",
+        "é\n",
+        "\",\"error\":\"x",
+        "[DONE]",
+        "\"created\":1",
+    ];
+    let delta = json!({"content": random.choice(texts)});
+    let mut event = json!({"created": number, "choices": [{"index": 0, "delta": delta, "finish_reason": null}], "obfuscation": random.choice(texts)});
+    match random.u8(..90) {
+        0 => event["error"] = json!({"message": "Overloaded"}),
+        1 => {
+            event["choices"][0]["finish_reason"] =
+                random.choice(["stop", "content_filter", "error"]).into()
+        }
+        2 => event["usage"] = json!({"prompt_tokens": 7, "completion_tokens": number}),
+        3 => event["success"] = false.into(),
+        4 => event["choices"][0]["delta"] = json!({"reasoning_content": "Hm"}),
+        5 => return format!("{}", json!({"error": {"message": "Bare"}})),
+        6 => return ": ping".to_owned(),
+        7 => return format!("event: error\ndata: {event}"),
+        _ => {}
+    }
+    format!("data: {event}")
+}
+
+/// The bytes, the error and the ending.
+async fn outcome(stack: StackLayer, answer: Answer) -> String {
+    let ended = Arc::new(Mutex::new(String::new()));
+    let note = ended.clone();
+    let stack = stack.observe(move |event: &Event<'_>| {
+        if let Event::AttemptEnded { ending, .. } = event {
+            *note.lock().unwrap() = format!("{ending:?}");
+        }
+    });
+    let (text, error) = match send(
+        &stack.layer(primary([answer])),
+        stream_request().with_max_attempts(1),
+    )
+    .await
+    {
+        Ok(mut response) => drain(response.body_mut()).await,
+        Err(error) => (String::new(), Some(error)),
+    };
+    format!(
+        "{text} {:?} {}",
+        error.map(|error| error.to_string()),
+        ended.lock().unwrap()
+    )
+}
+
+#[tokio::test(start_paused = true)]
+async fn skimming_misses_nothing() {
+    for seed in 0..1_000 {
+        let random = &mut fastrand::Rng::with_seed(seed);
+        let blank_line = random.choice(["\n\n", "\r\n\r\n"]).unwrap();
+        let text: String = (0..30)
+            .map(|number| event(random, number) + blank_line)
+            .collect();
+        let chunks = text.as_bytes().chunks(random.usize(20..2_000));
+        let mut answer = chunks.fold(Answer::events(), |answer, chunk| {
+            answer.chunk(ms(0), chunk.to_vec())
+        });
+        if random.bool() {
+            answer = answer.finish();
+        }
+        let reads_closely = stack("a").classify(|layer| layer.classifier(|_: &Reply<'_>| None));
+        assert_eq!(
+            outcome(stack("a"), answer.clone()).await,
+            outcome(reads_closely, answer).await,
+            "seed {seed}"
+        );
+    }
+}
