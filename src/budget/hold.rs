@@ -155,7 +155,6 @@ impl Hold {
                 .filter(|(_, entry)| !entry.is_in_fleet)
         };
         for (index, Entry { charge, .. }) in local() {
-            ledger.follow_period(charge, now);
             if !fits(charge, ledger.spent(&charge.account, now)) {
                 return Err(Obstacle::Full(index));
             }

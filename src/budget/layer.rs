@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use tokio::time::Instant;
 use tower::{BoxError, Layer, Service};
 
 use super::accounts::Accounts;
@@ -101,6 +102,18 @@ impl BudgetLayer {
             fleet,
             ..
         } = Arc::unwrap_or_clone(self.0);
+        for budget in &budgets {
+            let is_unchanged = |old: &Budget| {
+                old.account_stem() == budget.account_stem() && old.period == budget.period
+            };
+            if !older.0.budgets.iter().any(is_unchanged) {
+                older.0.ledger.lock().change_period(
+                    &budget.account_stem(),
+                    budget.period,
+                    Instant::now(),
+                );
+            }
+        }
         Self(Arc::new(Shared {
             budgets,
             prices,

@@ -64,14 +64,12 @@ impl Ledger {
         })
     }
 
-    /// An account that was opened under other settings ends when the period that is now set would.
-    pub(super) fn follow_period(&mut self, charge: &Charge, now: Instant) {
-        if let Some(account) = self
-            .accounts
-            .get_mut(&charge.account)
-            .filter(|account| account.is_live(now))
-        {
-            account.until = charge.period.map(|period| later(account.since, period));
+    /// Gives a new period to the accounts whose names begin in this way. It counts from each one's first charge.
+    pub(super) fn change_period(&mut self, stem: &str, period: Option<Duration>, now: Instant) {
+        for (name, account) in &mut self.accounts {
+            if name.starts_with(stem) && account.is_live(now) {
+                account.until = period.map(|period| later(account.since, period));
+            }
         }
     }
 

@@ -144,8 +144,7 @@ impl Budget {
     /// The name of the account that a call of this tenant and run is charged to.
     pub(super) fn account(&self, tenant: &str, run: Option<&RunId>) -> String {
         let name = &self.name;
-        // With the unit in the name, a stored total is never read in another.
-        let unit = if self.is_money { "money" } else { "tokens" };
+        let unit = self.unit_name();
         match self.payer {
             Payer::Everyone => store_key(&[name, unit]),
             Payer::Tenant => store_key(&[name, unit, "tenant", tenant]),
@@ -153,6 +152,16 @@ impl Budget {
                 store_key(&[name, unit, "run", &run.map_or(0, RunId::number).to_string()])
             }
         }
+    }
+
+    /// How the names of all its accounts begin.
+    pub(super) fn account_stem(&self) -> String {
+        store_key(&[&self.name, self.unit_name()])
+    }
+
+    /// With the unit in an account's name, a stored total is never read in another.
+    fn unit_name(&self) -> &'static str {
+        if self.is_money { "money" } else { "tokens" }
     }
 
     /// Tokens or billionths as the user counts them.

@@ -43,6 +43,7 @@ impl Terms {
     }
 
     /// Limits input and output tokens together. Output counts once it is written, so a long answer delays later calls.
+    /// Of several attempts only the last counts here, while a cap counts them all.
     #[must_use]
     pub fn tokens(self, rate: Rate) -> Self {
         Self {

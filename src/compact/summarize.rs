@@ -1,5 +1,7 @@
 use std::fmt;
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use serde_json::json;
 use tower::ServiceExt;
@@ -93,6 +95,9 @@ impl Summarize {
         }
         if let Some(tenant) = caller.tenant() {
             request = request.with_tenant(tenant);
+        }
+        if let Some(terms) = caller.terms() {
+            request.extensions_mut().insert(Arc::new(terms.clone()));
         }
         let mut response = self.client.clone().oneshot(request).await?;
         let body = response.body_mut().bytes().await?;

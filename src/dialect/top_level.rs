@@ -176,6 +176,9 @@ impl<'a> Settings<'a> {
             | "num_predict" => &mut self.output_cap,
             _ => return,
         };
-        *slot = slot.or(value);
+        // Of two numbers under any of these names, a budget must reckon with the larger.
+        if !slot.is_filled() || value.number() > slot.number() {
+            *slot = value;
+        }
     }
 }

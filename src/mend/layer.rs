@@ -91,14 +91,21 @@ impl Shared {
         }
         let mut made = Vec::new();
         let mut mends_left = MAX_MENDS;
+        // Where a refusal comes back unchanged, it was misread, and nothing is learned from this request.
+        let mut last_complaint = None;
+        let mut was_misread = false;
         loop {
             let error = match Forward::new(&mut inner, request.clone()).await {
                 Ok(response) => {
-                    self.learn(request.target(), format, made);
+                    if !was_misread {
+                        self.learn(request.target(), format, made);
+                    }
                     return Ok(response);
                 }
                 Err(error) => error,
             };
+            was_misread |= last_complaint.as_deref() == Some(error.message());
+            last_complaint = Some(error.message().to_owned());
             let may_send = mends_left > 0 && call.attempts_left() > kept_for_others;
             if !may_send || !blames_request(&error) {
                 return Err(error);
@@ -116,7 +123,7 @@ impl Shared {
     }
 
     fn apply_lessons(&self, request: &mut ModelRequest, format: Format) {
-        if let Some(lessons) = self.lessons.get(request.target().listed()) {
+        if let Some(lessons) = self.lessons.get(request.target()) {
             let changes = lessons.lock().for_format(format, Instant::now());
             apply(request, format, &changes);
         }
@@ -129,7 +136,7 @@ impl Shared {
             .filter(Change::is_true_of_model)
             .zip(format.into_iter().cycle())
         {
-            let lessons = self.lessons.get_or(target.listed(), Arc::default);
+            let lessons = self.lessons.get_or(target, Arc::default);
             lessons.lock().learn(format, change, Instant::now());
         }
     }

@@ -64,7 +64,12 @@ impl TenantLayer {
         self,
         request: &mut ModelRequest<P>,
     ) -> Result<Option<Permit>, ModelError> {
-        let Some(tenant) = request.call().tenant() else {
+        // One that has terms already, such as a summary's, is part of a call that has its permit.
+        let Some(tenant) = request
+            .call()
+            .tenant()
+            .filter(|_| request.terms().is_none())
+        else {
             return Ok(None);
         };
         let terms = Arc::new(self.tenants.terms(&tenant).await.map_err(lookup_failed)?);

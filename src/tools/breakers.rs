@@ -60,6 +60,11 @@ impl ToolBreakers {
             .or_default());
     }
 
+    #[cfg(feature = "mcp")]
+    pub(super) fn server_of(&self, tool: &str) -> Option<String> {
+        self.0.lock().settings.tool(tool).server.clone()
+    }
+
     pub(super) fn is_repeatable(&self, tool: &str) -> bool {
         self.0.lock().settings.tool(tool).repeatable
     }

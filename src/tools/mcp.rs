@@ -100,10 +100,11 @@ impl McpTools {
             let hints = tool.annotations.as_ref();
             let is_repeatable = hints
                 .is_some_and(|hints| hints.read_only_hint == Some(true) || hints.is_idempotent());
-            self.breakers.describe(&tool.name, |known| {
-                known.server = Some(self.server.clone());
-                known.repeatable |= is_repeatable;
-            });
+            self.breakers
+                .describe(&self.breakers_name(&tool.name), |known| {
+                    known.server = Some(self.server.clone());
+                    known.repeatable |= is_repeatable;
+                });
         }
         Ok(tools)
     }
@@ -113,11 +114,20 @@ impl McpTools {
     pub async fn call(&self, call: CallToolRequestParams) -> Result<CallToolResult, BoxError> {
         let tools = self.clone();
         let once = service_fn(move |call| tools.clone().call_once(call));
-        let name = |call: &CallToolRequestParams| call.name.to_string();
+        let name = self.breakers_name(&call.name);
+        let name = move |_: &CallToolRequestParams| name.clone();
         ToolLayer::new(self.breakers.clone(), name, outcome)
             .layer(once)
             .oneshot(call)
             .await
+    }
+
+    /// Two servers can have tools of one name, of which only one is safe to repeat. The later is `server/tool`.
+    fn breakers_name(&self, tool: &str) -> String {
+        match self.breakers.server_of(tool) {
+            Some(other) if other != self.server => format!("{}/{tool}", self.server),
+            _ => tool.to_owned(),
+        }
     }
 
     async fn call_once(self, call: CallToolRequestParams) -> Result<CallToolResult, BoxError> {

@@ -54,8 +54,12 @@ impl ServerHandler for Server {
 
 impl Server {
     fn tools(&self, breakers: &ToolBreakers) -> McpTools {
+        self.tools_named("server", breakers)
+    }
+
+    fn tools_named(&self, name: &str, breakers: &ToolBreakers) -> McpTools {
         let server = self.clone();
-        McpTools::new("server", breakers.clone(), move || {
+        McpTools::new(name, breakers.clone(), move || {
             let server = server.clone();
             async move {
                 let (near, far) = tokio::io::duplex(4_096);
@@ -118,4 +122,15 @@ async fn a_lost_server_blocks_all_its_tools_until_it_is_back() {
         .call(CallToolRequestParams::new("work"))
         .await
         .unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_servers_annotation_does_not_make_anothers_tool_repeatable() {
+    let (other, breakers) = (Server::default(), ToolBreakers::default());
+    Server::default().tools(&breakers).list().await.unwrap();
+    _ = other
+        .tools_named("other", &breakers)
+        .call(CallToolRequestParams::new("read_slowly"))
+        .await;
+    assert_eq!(other.calls.lock().unwrap().len(), 1);
 }

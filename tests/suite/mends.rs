@@ -409,3 +409,44 @@ async fn no_mend_removes_or_alters_a_word_of_the_user_the_system_or_a_tool() {
     }
     assert!(mends > 400, "{mends}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_callers_mistake_changes_no_later_request() {
+    let echo = "Invalid value for service_tier: 'max_tokens must be at most 16'";
+    for refusals in [
+        vec!["Unknown parameter: 'reasoning.efort'"],
+        vec![echo, echo],
+    ] {
+        let provider = primary(
+            refusals
+                .iter()
+                .map(|it| Answer::error(400, it))
+                .chain([ok()]),
+        );
+        let client = stack("a").layer(provider.clone());
+        let fields =
+            json!({"max_tokens": 1_000, "service_tier": "x", "reasoning": {"max_tokens": 9}});
+        for _ in 0..2 {
+            send(&client, request_to("a", fields.clone()))
+                .await
+                .unwrap();
+        }
+        let last = sent_json(&provider, "a");
+        assert_eq!(
+            (&last["max_tokens"], &last["reasoning"]),
+            (&fields["max_tokens"], &fields["reasoning"])
+        );
+    }
+}
+
+#[test]
+fn of_two_output_caps_the_larger_counts() {
+    for body in [
+        r#"{"max_tokens":1,"max_tokens":900}"#,
+        r#"{"num_predict":900,"max_tokens":1}"#,
+        r#"{"n":1,"n":9,"max_tokens":100}"#,
+    ] {
+        let request = ModelRequest::new(target("a"), HttpRequest::new(body.into()));
+        assert_eq!(request.estimate().output_cap, Some(900), "{body}");
+    }
+}

@@ -130,6 +130,9 @@ async fn a_spent_budget_stays_spent_and_follows_a_new_cap_or_period() {
     assert!(passes().await && !passes().await);
     running.reload(capped("tokens = 200, every = '1h'"));
     assert!(!passes().await);
+    running.reload(capped("tokens = 200, every = '2h'"));
+    sleep(secs(3_600)).await;
+    assert!(!passes().await);
     sleep(secs(3_600)).await;
     assert!(passes().await);
 }

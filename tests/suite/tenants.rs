@@ -160,3 +160,23 @@ async fn a_lookup_that_fails_or_hangs_sends_nothing() {
     }
     assert_eq!(provider.calls("a"), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_summary_needs_no_slot_of_its_own() {
+    let provider = primary([overflow(), ok()]);
+    let stack = with_terms(stack("a"), |_| Terms::default().concurrency(1));
+    let summarize = compact::Summarize::new(stack.layer(provider.clone()), "chat");
+    let client = stack
+        .compact(compact::CompactLayer::new(summarize))
+        .layer(provider);
+    let turns = ["user", "assistant"].repeat(9).into_iter().chain(["user"]);
+    let messages: Value = turns
+        .map(|role| json!({"role": role, "content": "word ".repeat(12)}))
+        .collect();
+    let response = send(
+        &client,
+        request_to("a", json!({"messages": messages})).with_tenant("acme"),
+    )
+    .await;
+    assert!(response.unwrap().was_compacted());
+}

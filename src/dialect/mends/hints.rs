@@ -78,15 +78,17 @@ pub(super) fn asked_for(complaint: &Complaint<'_>, body: &Object) -> Option<Chan
         .filter_map(|hint| Some((hint.place_in(&complaint.text)?, hint, hint.value_in(body)?)));
     // The field at fault is named first, and what it clashes with after it.
     let (_, hint, value) = named.min_by_key(|(place, ..)| *place)?;
-    Some(if complaint.has_any(CONDITIONS) {
-        Change::ClashingHint(hint)
-    } else if rejects_field {
-        Change::Hint(hint, None)
-    } else if hint.0[0] != "messages" && value.len() <= MAX_REMEMBERED_VALUE {
-        Change::Hint(hint, Some(value))
-    } else {
-        Change::ClashingHint(hint)
-    })
+    Some(
+        if complaint.has_any(CONDITIONS) || hint.has_part_named_in(&complaint.text) {
+            Change::ClashingHint(hint)
+        } else if rejects_field {
+            Change::Hint(hint, None)
+        } else if hint.0[0] != "messages" && value.len() <= MAX_REMEMBERED_VALUE {
+            Change::Hint(hint, Some(value))
+        } else {
+            Change::ClashingHint(hint)
+        },
+    )
 }
 
 /// A longer value is no setting, and may be particular to one conversation.
@@ -116,6 +118,18 @@ impl Hint {
                 .trim_end_matches(|letter| is_in_name(letter) || letter == '.')
                 .len(),
         )
+    }
+
+    /// A refusal of `reasoning.efort` says nothing of `reasoning` in other requests.
+    fn has_part_named_in(&self, complaint: &str) -> bool {
+        let name = self
+            .0
+            .last()
+            .map(|name| snake_case(name))
+            .unwrap_or_default();
+        complaint.match_indices(&name).any(|(at, _)| {
+            matches!(complaint.as_bytes()[at + name.len()..], [b'.' | b'[', next, ..] if next.is_ascii_alphanumeric())
+        })
     }
 
     fn value_in(&self, body: &Object) -> Option<String> {
