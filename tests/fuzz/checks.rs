@@ -253,7 +253,9 @@ fn streams(input: &[u8]) {
             (Some(bytes), None)
         })
     };
-    assert_eq!(read(usize::MAX), read(usize::from(pick / 2 % 16) + 1));
+    // Each chunk that is held counts against the limit on a preamble, so very many would commit the stream.
+    let size = usize::from(pick / 2 % 16) + 1 + stream.len() / 65_536;
+    assert_eq!(read(usize::MAX), read(size));
 }
 
 /// A byte that picks a preset or none, then a request's body.
