@@ -110,7 +110,15 @@ pub fn build_example(name: &str) -> String {
         "--profile",
         profile,
     ];
-    let messages = run(Command::new(env!("CARGO")).args(build));
+    let mut cargo = Command::new(env!("CARGO"));
+    // Cargo describes this package to its tests. Build scripts that watch those variables would run again.
+    for (name, _) in std::env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&name);
+        }
+    }
+    let messages = run(cargo.args(build));
     let executable = |line| {
         Some(
             serde_json::from_str::<Value>(line).ok()?["executable"]
