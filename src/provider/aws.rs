@@ -67,9 +67,13 @@ impl Credentials for AwsCredentials {
         let life = keys
             .expiry()
             .map(|end| end.duration_since(SystemTime::now()).unwrap_or_default());
-        let (region, service) = (self.region.clone(), self.service.clone());
+        let region = self.region.clone();
+        let service = self.service.clone();
         let token = Token::signing(move |request| sign_request(request, &keys, &region, &service));
-        Ok(life.into_iter().fold(token, Token::expires_in))
+        Ok(match life {
+            Some(life) => token.expires_in(life),
+            None => token,
+        })
     }
 }
 

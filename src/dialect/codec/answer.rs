@@ -136,7 +136,8 @@ impl Answer {
 
     /// Returns the call's place among the blocks.
     pub(super) fn open_call(&mut self, id: Json<'_>, name: Json<'_>) -> Result<usize> {
-        let (id, name) = (id.text().unwrap_or_default(), piece_of(name)?);
+        let id = id.text().unwrap_or_default();
+        let name = piece_of(name)?;
         self.count(id.len() + name.len())?;
         let block = self.open(BlockKind::Call)?;
         block.id = id.into_owned();

@@ -8,24 +8,16 @@ use super::surrogates::with_object;
 use super::translation::{AnswerTranslator, WayBack};
 use crate::dialect::editor::{EventWriter, StreamEvent};
 use crate::dialect::format::Format;
-use crate::dialect::json::{Fields, Json};
+use crate::dialect::json::{Fields, Json, lossy_text};
 use crate::types::usage::Usage;
 
 /// `None` if the answer is not in that format.
 pub(crate) fn restream(body: &[u8], format: Format, usage: Option<Usage>) -> Option<Bytes> {
     let mut out = EventWriter::new(format.framing());
-    let text = String::from_utf8_lossy(body);
+    let text = lossy_text(body);
     match format {
         // In these two a whole answer is nearly one event already, so nothing of it is lost.
-        Format::Gemini => with_object(&text, |answer| {
-            Node::Object(
-                answer
-                    .all()
-                    .map(|(key, value)| (key, value.into()))
-                    .collect(),
-            )
-            .emit("", &mut out)
-        })?,
+        Format::Gemini => with_object(&text, |answer| without(answer, &[]).emit("", &mut out))?,
         Format::Chat => {
             with_object(&text, |answer| {
                 as_chunk(answer).map(|chunk| chunk.emit("", &mut out))
@@ -94,8 +86,7 @@ fn as_streamed_choice((index, choice): (usize, Json<'_>)) -> Node<'_> {
 }
 
 /// A copy of an object, less some of its fields.
-fn without<'a>(holder: &Fields<'a>, keys: &[&str]) -> Node<'a> {
-    let fields = holder;
+fn without<'a>(fields: &Fields<'a>, keys: &[&str]) -> Node<'a> {
     let kept = fields.all().filter(|(key, _)| !keys.contains(key));
     kept.fold(object(), |copy, (key, value)| copy.with(key, value))
 }

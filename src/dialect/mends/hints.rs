@@ -105,7 +105,8 @@ impl Hint {
             .iter()
             .flat_map(|spelling| complaint.match_indices(spelling));
         let mut named = places.filter(|&(at, spelling)| {
-            let (before, after) = (&complaint[..at], &complaint[at + spelling.len()..]);
+            let before = &complaint[..at];
+            let after = &complaint[at + spelling.len()..];
             let is_marked =
                 before.ends_with(is_mark) || before.ends_with(": ") || after.starts_with(':');
             !before.ends_with(is_in_name)

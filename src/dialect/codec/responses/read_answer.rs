@@ -150,7 +150,8 @@ impl Item {
     fn name_call(&mut self, item: &Fields<'_>, answer: &mut Answer) -> Result<usize> {
         let call = self.call(answer)?;
         if answer.blocks[call].name.is_empty() {
-            let (id, name) = (piece_of(item.get("call_id"))?, piece_of(item.get("name"))?);
+            let id = piece_of(item.get("call_id"))?;
+            let name = piece_of(item.get("name"))?;
             answer.count(id.len() + name.len())?;
             answer.blocks[call].id = id.into_owned();
             answer.blocks[call].name = name.into_owned();
