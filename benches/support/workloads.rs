@@ -59,30 +59,40 @@ pub fn whole_answer(bytes: usize) -> String {
     answer.to_string()
 }
 
-/// Each event of a stream, with its line ends. As OpenAI does, each has padding of a random length.
+/// A stream of text in `count` events.
 pub fn answer_events(count: usize) -> Vec<String> {
+    let opening = json!({"role": "assistant", "content": ""});
+    let words = (2..count).map(|_| json!({"content": text(1)}));
+    stream_of([opening].into_iter().chain(words), "stop")
+}
+
+/// A stream in which the model calls a tool of the agent's, in `count` pieces.
+pub fn call_events(count: usize) -> Vec<String> {
+    let piece = |arguments: &str| json!({"tool_calls": [{"index": 0, "function": {"arguments": arguments}}]});
+    let mut opening = piece(r#"{"path":""#);
+    opening["tool_calls"][0]["id"] = "call_next".into();
+    opening["tool_calls"][0]["function"]["name"] = "tool_1".into();
+    let words = (3..count).map(|_| piece(&text(1).replace('"', "'").replace('\n', "\\n")));
+    stream_of(
+        [opening].into_iter().chain(words).chain([piece(r#" "}"#)]),
+        "tool_calls",
+    )
+}
+
+/// Each event, with its line ends. As OpenAI does, each has padding of a random length.
+fn stream_of(deltas: impl Iterator<Item = Value>, finish: &str) -> Vec<String> {
     let chunk = |delta: Value, finish: Value| {
-        let mut chunk = envelope(
-            "chat.completion.chunk",
-            json!({"index": 0, "delta": delta, "logprobs": null, "finish_reason": finish}),
-        );
-        chunk["obfuscation"] = std::iter::repeat_with(fastrand::alphanumeric)
-            .take(fastrand::usize(..12))
-            .collect::<String>()
-            .into();
+        let choice = json!({"index": 0, "delta": delta, "logprobs": null, "finish_reason": finish});
+        let mut chunk = envelope("chat.completion.chunk", choice);
+        let padding = std::iter::repeat_with(fastrand::alphanumeric).take(fastrand::usize(..12));
+        chunk["obfuscation"] = padding.collect::<String>().into();
         chunk
     };
-    let mut last = chunk(json!({}), json!("stop"));
+    let mut last = chunk(json!({}), finish.into());
     last["usage"] = usage();
-    let words = (2..count).map(|_| chunk(json!({"content": text(1)}), Value::Null));
-    let chunks = [chunk(
-        json!({"role": "assistant", "content": ""}),
-        Value::Null,
-    )]
-    .into_iter()
-    .chain(words)
-    .chain([last]);
-    chunks
+    deltas
+        .map(|delta| chunk(delta, Value::Null))
+        .chain([last])
         .map(|chunk| format!("data: {chunk}\n\n"))
         .chain(["data: [DONE]\n\n".to_owned()])
         .collect()
