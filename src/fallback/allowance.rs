@@ -3,8 +3,11 @@
 //! Each call earns that share of a race, and a needless race costs a whole one. A race under way may turn
 //! out needless, so it holds a whole one too. But in a hang every call needs its race at once. So each race
 //! that a backup wins lets a few more go unheld, until a first attempt wins one.
+//!
+//! A call that misses its deadline for want of a race shows that they are needed, and earns a few more.
 
 const SHARE: f64 = 0.05;
+const RACES_PER_MISS: f64 = 2.0;
 const FIRST_BALANCE: f64 = 5.0;
 const MOST_SAVED: f64 = 1_000.0;
 const MOST_OWED: f64 = 200.0;
@@ -46,6 +49,10 @@ impl Default for RaceAllowance {
 impl RaceAllowance {
     pub(super) fn count_call(&mut self) {
         self.balance = (self.balance + SHARE).min(MOST_SAVED);
+    }
+
+    pub(super) fn count_miss(&mut self) {
+        self.balance = (self.balance + RACES_PER_MISS).min(MOST_SAVED);
     }
 
     pub(super) fn are_backups_losing(&self) -> bool {

@@ -37,6 +37,8 @@ const TIMELY_ANSWER: f64 = 0.2;
 const UNRELIABLE_SCORE: f64 = 2.0;
 const DOUBTFUL_SCORE: f64 = 5.0;
 const HIGHEST_SCORE: f64 = 12.0;
+/// After a call has missed its deadline, the target is not trusted with one for this many calls.
+const CALLS_AFTER_A_MISS: u32 = 50;
 /// For how long a timeout shows that this target hangs, and a false alarm that it only straggles.
 const MEMORY: Duration = Duration::from_secs(30 * 60);
 /// One attempt alone shows silence after this many times the slowest answer, and at least this long.
@@ -51,6 +53,7 @@ pub(super) struct Responsiveness {
     latencies: [Latencies; CLASSES],
     silence: Silence,
     overdue_score: f64,
+    calls_until_trusted: u32,
     timed_out_at: Option<Instant>,
     /// Whether rule 4 has raised doubt since the last answer, and when that last proved to be one straggler.
     has_lone_doubt: bool,
@@ -141,6 +144,19 @@ impl Responsiveness {
         }
     }
 
+    pub(super) fn count_call(&mut self) {
+        self.calls_until_trusted = self.calls_until_trusted.saturating_sub(1);
+    }
+
+    /// Notes that a call ran out of time here, although a backup might have served it.
+    pub(super) fn missed_deadline(&mut self) {
+        self.calls_until_trusted = CALLS_AFTER_A_MISS;
+    }
+
+    pub(super) fn has_been_missing_deadlines(&self) -> bool {
+        self.calls_until_trusted > 0
+    }
+
     /// Notes that a request no longer waits, for whatever reason.
     pub(super) fn left(&mut self, request: &Waiting) {
         self.has_witness &= request.standing != Standing::Witness;
@@ -211,7 +227,9 @@ impl Responsiveness {
 
     /// Whether its recent attempts have been answered in its usual time.
     pub(super) fn is_reliable(&self, now: Instant) -> bool {
-        !self.is_silent(now) && self.overdue_score < UNRELIABLE_SCORE
+        !self.is_silent(now)
+            && self.overdue_score < UNRELIABLE_SCORE
+            && !self.has_been_missing_deadlines()
     }
 
     fn review_unknown(&mut self, request: &mut Waiting, now: Instant) -> bool {

@@ -47,11 +47,12 @@ impl Record {
         (millis > 0).then(|| Duration::from_millis(millis.into()))
     }
 
+    /// An old answer counts for one call at a time. If the target has failed since, that call finds out.
     pub(super) fn is_answering(&self, now: Instant) -> bool {
-        self.state
-            .lock()
+        let state = self.state.lock();
+        state
             .last_good_answer
-            .is_some_and(|at| now < at + ANSWER_MEMORY)
+            .is_some_and(|at| now < at + ANSWER_MEMORY || state.waiting == 0)
     }
 
     pub(super) fn load(&self, class: Class) -> Load {

@@ -29,6 +29,8 @@ pub(super) struct Watch {
     request: Option<Waiting>,
     next_review: Instant,
     alarm: Alarm,
+    /// The call's deadline, if a backup might have met it and none was started.
+    unaided_until: Option<Instant>,
     has_result: bool,
 }
 
@@ -51,6 +53,7 @@ impl Watch {
         let mut state = record.state.lock();
         state.waiting += 1;
         state.allowance.count_call();
+        state.responsiveness.count_call();
         drop(state);
         let now = Instant::now();
         Box::new(Self {
@@ -60,6 +63,7 @@ impl Watch {
             request: None,
             next_review: now,
             alarm: Alarm::default(),
+            unaided_until: None,
             has_result: false,
         })
     }
@@ -81,6 +85,7 @@ impl Watch {
         loop {
             let deadline = attempt.call().chosen_deadline();
             if let Some(remedy) = self.review(deadline, backup) {
+                self.unaided_until = None;
                 return Poll::Ready(remedy);
             }
             ready!(self.alarm.poll_at(self.next_review, cx));
@@ -124,12 +129,18 @@ impl Watch {
         let target = &mut state.responsiveness;
         let is_in_doubt = target.review(request, deadline.is_some(), now);
         let is_reliable = target.is_reliable(now);
+        let misses_deadlines = target.has_been_missing_deadlines();
         let is_silent = target.is_silent(now);
         let usual = target.known(self.class, now);
         let late_at = target.late_at(request, now);
         let are_backups_losing = state.allowance.are_backups_losing();
         drop(state);
 
+        if let Some(deadline) =
+            deadline.filter(|deadline| deadline.backup.is_none() || deadline.backup_has_time(now))
+        {
+            self.unaided_until = Some(deadline.until);
+        }
         let last_moment =
             deadline.and_then(|deadline| deadline.doubt_at(request.sent_at, usual, is_reliable));
         let soon = now + review_gap(request, deadline, now);
@@ -150,7 +161,7 @@ impl Watch {
             return Some(Remedy::Race(permit));
         }
         let is_backup_safer = !is_reliable
-            && !are_backups_losing
+            && (misses_deadlines || !are_backups_losing)
             && deadline.is_some_and(|deadline| deadline.backup_has_time(now))
             && backup.record.is_answering(now);
         (is_last_moment && is_backup_safer).then_some(Remedy::Leave)
@@ -203,6 +214,10 @@ impl Drop for Watch {
         }
         if let Some(request) = &self.request {
             state.responsiveness.given_up(request, now);
+        }
+        if self.unaided_until.is_some_and(|deadline| now >= deadline) {
+            state.responsiveness.missed_deadline();
+            state.allowance.count_miss();
         }
     }
 }

@@ -219,6 +219,20 @@ async fn a_target_that_meets_the_deadline_only_half_the_time_is_left_for_one_tha
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_slowdown_costs_a_rare_caller_only_the_few_calls_that_reveal_it() {
+    for (seed, gap, factor) in (0..30).flat_map(|seed| [(seed, 10, 3), (seed, 60, 4)]) {
+        fastrand::seed(seed);
+        let provider = with_primary(move |now| {
+            ok().after(usual_latency() * if now < 60 { 1 } else { factor })
+        });
+        let client = stack("ab").layer(provider);
+        let send_one = |number| is_served(&client, numbered(number).with_timeout(secs(8)));
+        let served = success_rate(&at_intervals(secs(gap), 120, send_one).await);
+        assert!(served >= 0.95, "seed {seed}, one call in {gap} s: {served}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_target_that_needs_most_of_the_deadline_is_back_in_use_after_a_hang() {
     for seed in SEEDS {
         fastrand::seed(seed);
