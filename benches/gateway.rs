@@ -1,7 +1,7 @@
 //! The gateway example's CPU time for one call, beside nginx as a plain proxy. `nginx` must be on the path.
 //!
 //! The workloads are those of the `http` benchmark. To translate, the gateway gets the same conversation in Anthropic's
-//! format, and the provider still speaks Chat Completions.
+//! format, and the provider still speaks Chat Completions. Last comes the batch example's time for a line.
 
 mod support;
 
@@ -9,7 +9,7 @@ use std::process::Command;
 
 use bytes::Bytes;
 use support::loopback::{cpu_micros, serve_if_asked, start_provider};
-use support::process::{Gateway, Process, free_port, listening_on, scratch};
+use support::process::{Batch, Gateway, Process, free_port, listening_on, scratch};
 use support::workloads::{agent_request, small_request};
 use support::*;
 
@@ -66,6 +66,22 @@ async fn micros_per_call(proxy: &Process, url: &str, request: &Value, calls: u32
     (cpu_micros(proxy.id()) - before) / f64::from(calls)
 }
 
+fn micros_per_line(config: &str, request: &Value, lines: usize) -> f64 {
+    let line = |id: usize| json!({"custom_id": id.to_string(), "method": "POST", "url": "/v1/chat/completions", "body": request});
+    let input: String = (0..lines).map(|id| format!("{}\n", line(id))).collect();
+    let batch = Batch::new(config, input.as_bytes());
+    let mut command = batch.command();
+    let seconds = timed(|| _ = support::process::run(command.env("KEY", "key-example")));
+    let results = batch.results();
+    assert!(
+        results.len() == lines
+            && results
+                .iter()
+                .all(|result| result["response"]["status_code"] == 200)
+    );
+    seconds * 1e6 / lines as f64
+}
+
 async fn run() {
     let (_provider, port) = start_provider().await;
     let (nginx, nginx_port) = start_nginx(port).await;
@@ -102,6 +118,10 @@ async fn run() {
         figures[format!("{name}_vs_nginx")] = (relayed / plain).into();
         figures[format!("{name}_translated_vs_nginx")] = (translated / plain).into();
     }
+    let request = small_request();
+    let [few, many] = [10_000, 100_000].map(|lines| micros_per_line(&config, &request, lines));
+    println!("batch: a small line takes {few:.0} µs among 10,000, and {many:.0} among 100,000");
+    figures["batch_growth"] = (10.0 * many / few).into();
     println!("{figures}");
 }
 

@@ -63,7 +63,6 @@ impl Events {
     pub(super) fn new(framing: Framing, head: &Parts, exchange: &Exchange) -> Self {
         let is_buffered = exchange.settings.delivery == Delivery::Buffered;
         let may_skim = framing != Framing::Aws
-            && !is_buffered
             && exchange.settings.classifiers.is_empty()
             && exchange.asked.endpoint != Endpoint::Custom;
         Self {
@@ -125,7 +124,9 @@ impl Events {
             let verdict = match self.judge(frame, progress, exchange) {
                 Ok(Fate::PassedOn) => continue,
                 Ok(Fate::Read(summary)) => {
-                    if let Some(skimmer) = &mut self.skimmer {
+                    // Every piece of a call that is being followed must be read.
+                    let is_in_call = self.calls.as_ref().is_some_and(AnswerReading::has_calls);
+                    if let Some(skimmer) = self.skimmer.as_mut().filter(|_| !is_in_call) {
                         skimmer.learn(&before[..before.len() - unread.len()], summary);
                     }
                     continue;

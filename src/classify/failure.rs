@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::verdict::Verdict;
 use crate::dialect::answer::summary::Fault;
-use crate::dialect::json::MAX_DEPTH;
+use crate::dialect::structure::MAX_DEPTH;
 use crate::types::error::ModelError;
 use crate::types::facts::Stage;
 use crate::types::kind::Kind;

@@ -124,7 +124,8 @@ impl<T> Stream for ReadAhead<T> {
             task.wake();
         }
         let item = shared.stream.poll_item(cx);
-        if item.is_pending() {
+        let is_known = |caller: &Waker| caller.will_wake(cx.waker());
+        if item.is_pending() && !shared.caller.as_ref().is_some_and(is_known) {
             shared.caller = Some(cx.waker().clone());
         }
         item

@@ -1,12 +1,8 @@
 //! Spares a stream's ordinary events a close reading.
 
 use crate::dialect::answer::summary::{Shape, Summary};
-use crate::dialect::lookalike::Pattern;
+use crate::dialect::lookalike::{MAX_IN_VAIN, Pattern};
 use crate::dialect::usage::Counts;
-
-/// Some servers put log probabilities or a running count in every event. After this many patterns in a row have
-/// matched nothing, no more are made.
-const MAX_IN_VAIN: u8 = 4;
 
 #[derive(Default)]
 pub(super) struct Skimmer {
@@ -33,7 +29,7 @@ impl Skimmer {
         let Some(pattern) = Pattern::of(event) else {
             return;
         };
-        let own_text = pattern.find(event).map_or(0, |found| found.text_bytes);
+        let own_text = pattern.find(event).map_or(0, |found| found.text.len());
         self.extra_bytes = summary.text_bytes.saturating_sub(own_text);
         self.known = Some((pattern, summary));
     }
@@ -44,7 +40,7 @@ impl Skimmer {
         let found = pattern.find(unread)?;
         *unread = &unread[found.length..];
         self.in_vain = 0;
-        summary.text_bytes = found.text_bytes + self.extra_bytes;
+        summary.text_bytes = found.text.len() + self.extra_bytes;
         Some(summary)
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use crate::dialect::json::each_text;
+use crate::dialect::structure::each_text;
 use crate::dialect::turns::{Turn, is_tools_text};
 
 const MARK: &str = "\n[... part of this result was left out, to fit the context window ...]\n";

@@ -2,9 +2,9 @@
 
 use http::Method;
 
-use super::json::{Text, each_text};
 use super::repeatable::acts_at_provider;
 use super::request::asks_for_stream;
+use super::structure::{Text, each_text};
 use crate::types::payload::HttpRequest;
 
 /// How the paths end that cost nothing.

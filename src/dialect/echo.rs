@@ -3,17 +3,19 @@
 //! A provider echoes a prompt as JSON, as a Python string or as plain text, and relays escape it again.
 //! So both sides are first cut down to a skeleton, which is the same in all those spellings: escapes
 //! are decoded, and white space and backslashes are left out. A passage is an echo if its skeleton is
-//! also in the prompt's. One pass over the prompt finds them all.
+//! also in the prompt's. The prompt is cut into short pieces, and only around those that the error has too is it
+//! compared closely.
 
 use std::ops::Range;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use super::json;
-use super::json::Text;
+use super::structure::{self, Text};
 
 /// The shortest passage that counts as an echo, in bytes of skeleton: about four words.
 const PASSAGE: usize = 20;
+/// Wherever a passage lies in a text, it covers one of the pieces of this length that the text is cut into.
+const PIECE: usize = PASSAGE / 2;
 /// A whole prompt counts from this length. Shorter ones would match the provider's own words.
 const SHORTEST_PROMPT: usize = 7;
 
@@ -56,7 +58,7 @@ const LABEL_FIELDS: [&str; 14] = [
 pub(super) fn find(message: &[u8], request: &[u8]) -> Vec<bool> {
     let mut search = Search::new(message);
     if request.trim_ascii_start().starts_with(b"{") {
-        json::each_text(request, |text| search.visit(&text));
+        structure::each_text(request, |text| search.visit(&text));
     } else {
         search.look_for(request, false);
     }
@@ -69,6 +71,7 @@ struct Search {
     origins: Vec<Range<usize>>,
     /// Every passage of the skeleton, and whether the prompt has it too.
     passages: HashMap<[u8; PASSAGE], bool>,
+    pieces: HashSet<[u8; PIECE]>,
     is_echo: Vec<bool>,
     /// The skeleton of the string at hand.
     prompt: Vec<u8>,
@@ -88,6 +91,7 @@ impl Search {
             .collect();
         Self {
             is_echo: vec![false; skeleton.len()],
+            pieces: skeleton.array_windows().copied().collect(),
             skeleton,
             origins,
             passages,
@@ -118,11 +122,15 @@ impl Search {
     }
 
     fn look_for(&mut self, text: &[u8], counts_if_short: bool) {
-        self.prompt.clear();
-        each_significant_byte(text, |byte, _| self.prompt.push(byte));
-        for passage in self.prompt.array_windows() {
-            if let Some(is_shared) = self.passages.get_mut(passage) {
-                *is_shared = true;
+        write_skeleton(text, &mut self.prompt);
+        let (pieces, _) = self.prompt.as_chunks::<PIECE>();
+        for index in (0..pieces.len()).filter(|&index| self.pieces.contains(&pieces[index])) {
+            let start = index.saturating_sub(1) * PIECE;
+            let end = self.prompt.len().min((index + 2) * PIECE);
+            for passage in self.prompt[start..end].array_windows() {
+                if let Some(is_shared) = self.passages.get_mut(passage) {
+                    *is_shared = true;
+                }
             }
         }
         if counts_if_short && (SHORTEST_PROMPT..PASSAGE).contains(&self.prompt.len()) {
@@ -153,6 +161,40 @@ impl Search {
     }
 }
 
+/// The same skeleton as [`each_significant_byte`] gives, but quick enough for a long prompt.
+fn write_skeleton(mut text: &[u8], skeleton: &mut Vec<u8>) {
+    skeleton.clear();
+    loop {
+        let plain = memchr::memchr(b'\\', text).unwrap_or(text.len());
+        add_without_white_space(&text[..plain], skeleton);
+        if plain == text.len() {
+            return;
+        }
+        let (character, length) = unescape(&text[plain..]);
+        if let Some(character) = character.filter(is_significant) {
+            skeleton.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+        }
+        text = &text[plain + length..];
+    }
+}
+
+/// Every byte is written, and white space is then overwritten. That spares a branch which no CPU can predict.
+fn add_without_white_space(text: &[u8], skeleton: &mut Vec<u8>) {
+    let start = skeleton.len();
+    skeleton.extend_from_slice(text);
+    let added = &mut skeleton[start..];
+    let mut length = 0;
+    for &byte in text {
+        added[length] = byte;
+        length += usize::from(!byte.is_ascii_whitespace());
+    }
+    skeleton.truncate(start + length);
+}
+
+fn is_significant(character: &char) -> bool {
+    !character.is_ascii_whitespace() && *character != '\\'
+}
+
 /// Visits each byte of a text's skeleton, with the bytes of the text that it stands for.
 fn each_significant_byte(text: &[u8], mut visit: impl FnMut(u8, Range<usize>)) {
     let mut at = 0;
@@ -167,7 +209,7 @@ fn each_significant_byte(text: &[u8], mut visit: impl FnMut(u8, Range<usize>)) {
         }
         let (character, length) = unescape(&text[start..]);
         at = start + length;
-        if let Some(character) = character.filter(|it| !it.is_ascii_whitespace() && *it != '\\') {
+        if let Some(character) = character.filter(is_significant) {
             character
                 .encode_utf8(&mut [0; 4])
                 .bytes()

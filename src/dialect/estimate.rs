@@ -44,8 +44,17 @@ pub(crate) fn input_tokens(body: &[u8]) -> u32 {
 }
 
 fn looks_like_base64(block: &[u8]) -> bool {
-    let is_in_alphabet = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_\\".contains(byte);
-    block.len() == BLOCK && block[..SAMPLE].iter().all(is_in_alphabet)
+    // On random letters every branch would be a wrong guess, so this has none.
+    let is_in_alphabet = |byte: u8| {
+        let is_letter = (byte | 0x20).is_ascii_lowercase();
+        let is_sign =
+            (byte == b'+') | (byte == b'/') | (byte == b'-') | (byte == b'_') | (byte == b'\\');
+        is_letter | byte.is_ascii_digit() | is_sign
+    };
+    block.len() == BLOCK
+        && block[..SAMPLE]
+            .iter()
+            .fold(true, |all, &byte| all & is_in_alphabet(byte))
 }
 
 /// Whether the string that is open at the end of `before` holds media. `None` for a list's next item, which

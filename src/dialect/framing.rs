@@ -48,7 +48,8 @@ impl Framing {
 
     /// Writes one event. Line breaks in it cannot pass for the start of another.
     pub(crate) fn write(self, name: &str, data: &[u8], out: &mut Vec<u8>) {
-        let lines = data.split(|byte| matches!(byte, b'\n' | b'\r'));
+        let lines = lines_of(data);
+        out.reserve(name.len() + data.len() + "event: \ndata: \n\n".len());
         let mut write_line = |field: &str, value: &[u8]| {
             out.extend_from_slice(field.as_bytes());
             out.extend_from_slice(value);
@@ -98,6 +99,14 @@ impl Framing {
             Self::Aws => self.last_boundary(bytes) == bytes.len(),
         }
     }
+}
+
+/// What lies between the line breaks.
+pub(super) fn lines_of(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let ends = memchr::memchr2_iter(b'\n', b'\r', text).chain([text.len()]);
+    ends.scan(0, |start, end| {
+        Some(&text[std::mem::replace(start, end + 1)..end])
+    })
 }
 
 /// Holds back half an event, so that each is judged before any of it is passed on.

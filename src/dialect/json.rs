@@ -9,17 +9,24 @@ use regex::Captures;
 use serde::de::{IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+use simdutf8::basic::from_utf8;
 
+use super::structure;
 use super::text::pattern;
 
-/// No reader follows JSON deeper than this. Real answers nest a dozen levels, and schemas a few dozen.
-pub(crate) const MAX_DEPTH: usize = 256;
+/// Room for this many is made at once.
+const USUAL_FIELDS: usize = 8;
 
-/// One value, unparsed. The default stands for a missing field.
+/// One valid value, unparsed. The default stands for a missing field.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Json<'a>(&'a str);
 
 impl<'a> Json<'a> {
+    /// For text that serde has checked, or that we have written.
+    pub(super) fn known_valid(text: &'a str) -> Self {
+        Self(text.trim_ascii())
+    }
+
     pub(crate) fn raw(self) -> &'a str {
         self.0
     }
@@ -67,7 +74,10 @@ impl<'a> Json<'a> {
 
     /// A string's text. `None` for anything else, and for half a surrogate pair.
     pub(crate) fn text(self) -> Option<Cow<'a, str>> {
-        if self.0.starts_with('"') && !self.0.contains('\\') {
+        if !self.0.starts_with('"') {
+            return None;
+        }
+        if !self.0.contains('\\') {
             return Some(self.word().into());
         }
         serde_json::from_str::<String>(self.0).ok().map(Cow::Owned)
@@ -91,24 +101,41 @@ impl<'a> Json<'a> {
 
     /// One field of an object. To read several, use [`fields`](Self::fields).
     pub(crate) fn get(self, key: &str) -> Self {
-        self.fields().get(key)
+        let named = self.entries().filter(|(name, _)| name.word() == key);
+        named.last().map(|(_, value)| value).unwrap_or_default()
     }
 
+    /// An object's fields. Anything else has none.
     pub(crate) fn fields(self) -> Fields<'a> {
-        self.read()
+        let mut fields = Vec::new();
+        if self.is_object() {
+            fields.reserve(USUAL_FIELDS);
+            fields.extend(self.entries().map(|(key, value)| (key.word(), value)));
+        }
+        Fields(fields)
     }
 
+    /// An object's keys, as JSON, each with its value.
+    pub(super) fn entries(self) -> impl Iterator<Item = (Self, Self)> {
+        let mut parts = structure::parts(if self.is_object() { self.0 } else { "{}" }).map(Self);
+        std::iter::from_fn(move || Some((parts.next()?, parts.next()?)))
+    }
+
+    /// A list's items. Anything else has none.
     pub(crate) fn items(self) -> Vec<Self> {
         if self.is_list() {
-            serde_json::from_str(self.0).unwrap_or_default()
+            structure::parts(self.0).map(Self).collect()
         } else {
             Vec::new()
         }
     }
 
-    /// The fields of each item, in one pass. `None` unless it is a list of objects.
+    /// The fields of each item. `None` unless it is a list of objects.
     pub(crate) fn objects(self) -> Option<Vec<Fields<'a>>> {
-        serde_json::from_str(self.0).ok()
+        let items = self.is_list().then(|| structure::parts(self.0).map(Self))?;
+        items
+            .map(|item| item.is_object().then(|| item.fields()))
+            .collect()
     }
 
     /// The value as a `T` if it is an object, and otherwise the default.
@@ -171,12 +198,6 @@ impl<'a> Fields<'a> {
 
     fn values(&self) -> impl Iterator<Item = Json<'a>> {
         self.0.iter().map(|(_, value)| *value)
-    }
-}
-
-impl<'de> Deserialize<'de> for Fields<'de> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_map(AnyValue(PhantomData))
     }
 }
 
@@ -277,7 +298,7 @@ pub(crate) fn parse<'a, T: Tolerant<'a>>(text: &'a str) -> serde_json::Result<T>
 
 /// llama.cpp can end a string in the middle of a character. The strict check is much the quicker.
 pub(crate) fn lossy_text(json: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(json).map_or_else(|_| String::from_utf8_lossy(json), Into::into)
+    from_utf8(json).map_or_else(|_| String::from_utf8_lossy(json), Into::into)
 }
 
 /// Replaces the `NaN` and `Infinity` that Python writes, and reads, with null.
@@ -287,117 +308,4 @@ pub(crate) fn without_special_floats(text: &str) -> Cow<'_, str> {
         Some(_) => "null".to_owned(),
         None => found[0].to_owned(),
     })
-}
-
-/// Whether lists and objects nest past [`MAX_DEPTH`].
-pub(crate) fn nests_too_deep(json: &[u8]) -> bool {
-    // Most bodies have too few brackets to need a closer look.
-    if memchr::memchr2_iter(b'{', b'[', json)
-        .nth(MAX_DEPTH)
-        .is_none()
-    {
-        return false;
-    }
-    let mut depth = 0_usize;
-    Tokens(json).any(|token| {
-        match token {
-            Token::Open(_) => depth += 1,
-            Token::Close => depth = depth.saturating_sub(1),
-            Token::Key(_) | Token::Text(_) => {}
-        }
-        depth > MAX_DEPTH
-    })
-}
-
-/// A string that is a value somewhere in a document.
-pub(crate) struct Text<'a, 'p> {
-    /// Its escapes are left in.
-    pub raw: &'a [u8],
-    /// The keys that lead to it, outermost first. Lists add none.
-    pub path: &'p [&'a [u8]],
-}
-
-/// Visits every string value, in one pass and without recursion. Broken JSON is visited as far as it
-/// makes sense, and a string deeper than [`MAX_DEPTH`] has the path of its ancestor at that depth.
-pub(crate) fn each_text<'a>(json: &'a [u8], mut visit: impl FnMut(Text<'a, '_>)) {
-    let mut path: Vec<&[u8]> = Vec::new();
-    // For each open bracket, whether it is an object's, which has a key on the path.
-    let mut is_object: Vec<bool> = Vec::new();
-    let mut beyond_limit = 0_usize;
-    for token in Tokens(json) {
-        match token {
-            Token::Open(_) if is_object.len() == MAX_DEPTH => beyond_limit += 1,
-            Token::Open(bracket) => {
-                is_object.push(bracket == b'{');
-                if bracket == b'{' {
-                    path.push(b"");
-                }
-            }
-            Token::Close if beyond_limit > 0 => beyond_limit -= 1,
-            Token::Close => {
-                if is_object.pop() == Some(true) {
-                    path.pop();
-                }
-            }
-            Token::Key(key) => {
-                if let Some(last) = path.last_mut().filter(|_| beyond_limit == 0) {
-                    *last = key;
-                }
-            }
-            Token::Text(raw) => visit(Text { raw, path: &path }),
-        }
-    }
-}
-
-/// The parts of JSON that give it its structure. serde cannot stream these past a lone surrogate.
-enum Token<'a> {
-    Open(u8),
-    Close,
-    Key(&'a [u8]),
-    Text(&'a [u8]),
-}
-
-struct Tokens<'a>(&'a [u8]);
-
-impl<'a> Iterator for Tokens<'a> {
-    type Item = Token<'a>;
-
-    fn next(&mut self) -> Option<Token<'a>> {
-        let start = self
-            .0
-            .iter()
-            .position(|byte| matches!(byte, b'{' | b'[' | b'}' | b']' | b'"'))?;
-        let first = self.0[start];
-        self.0 = &self.0[start + 1..];
-        Some(match first {
-            b'{' | b'[' => Token::Open(first),
-            b'}' | b']' => Token::Close,
-            _ => self.string(),
-        })
-    }
-}
-
-impl<'a> Tokens<'a> {
-    /// Takes a string whose opening quotation mark is already taken.
-    fn string(&mut self) -> Token<'a> {
-        let is_escaped = |at: usize| {
-            self.0[..at]
-                .iter()
-                .rev()
-                .take_while(|&&byte| byte == b'\\')
-                .count()
-                % 2
-                == 1
-        };
-        let end = memchr::memchr_iter(b'"', self.0)
-            .find(|&at| !is_escaped(at))
-            .unwrap_or(self.0.len());
-        let text = &self.0[..end];
-        self.0 = self.0.get(end + 1..).unwrap_or_default().trim_ascii_start();
-        if self.0.starts_with(b":") {
-            Token::Key(text)
-        } else {
-            Token::Text(text)
-        }
-    }
 }

@@ -6,24 +6,28 @@
 
 use std::ops::Range;
 
-use super::json::each_text;
+use super::structure::each_text;
 
 /// Keys whose strings are a piece of the answer.
-const TEXT_KEYS: [&[u8]; 8] = [
+const TEXT_KEYS: [&[u8]; 9] = [
     b"content",
     b"text",
     b"delta",
     b"arguments",
+    b"input",
     b"partial_json",
     b"thinking",
     b"reasoning",
     b"reasoning_content",
 ];
-/// OpenAI pads each event to hide its length.
-const PADDING_KEY: &[u8] = b"obfuscation";
+/// OpenAI and Bedrock pad each event to hide its length.
+const PADDING_KEYS: [&[u8]; 2] = [b"obfuscation", b"p"];
 const COUNTER_KEYS: [&[u8]; 2] = [b"\"sequence_number\":", b"\"created\":"];
 /// A longer event is not worth keeping.
 const MAX_BYTES: usize = 2_048;
+/// Some servers put log probabilities or a running count in every event. After this many patterns in a row have
+/// matched nothing, it is not worth making more.
+pub(crate) const MAX_IN_VAIN: u8 = 4;
 
 pub(crate) struct Pattern {
     event: Vec<u8>,
@@ -41,8 +45,8 @@ enum Gap {
 pub(crate) struct Match {
     /// The event's length.
     pub length: usize,
-    /// The length of its longest text, with the escapes in it.
-    pub text_bytes: usize,
+    /// Where its longest text stands, without the quotation marks.
+    pub text: Range<usize>,
 }
 
 impl Pattern {
@@ -59,7 +63,7 @@ impl Pattern {
                 Some(key) if TEXT_KEYS.contains(key) && !place.is_empty() => {
                     gaps.push((place, Gap::Text))
                 }
-                Some(&PADDING_KEY) => gaps.push((place, Gap::Padding)),
+                Some(key) if PADDING_KEYS.contains(key) => gaps.push((place, Gap::Padding)),
                 _ => {}
             }
         });
@@ -76,11 +80,19 @@ impl Pattern {
         })
     }
 
+    pub(crate) fn has_one_text(&self) -> bool {
+        self.gaps
+            .iter()
+            .filter(|(_, gap)| *gap == Gap::Text)
+            .count()
+            == 1
+    }
+
     /// Matches the event that `bytes` begin with.
     pub(crate) fn find(&self, bytes: &[u8]) -> Option<Match> {
         let mut rest = bytes;
         let mut compared = 0;
-        let mut text_bytes = 0;
+        let mut text = 0..0;
         for (place, gap) in &self.gaps {
             rest = rest.strip_prefix(&self.event[compared..place.start])?;
             let length = match gap {
@@ -88,8 +100,9 @@ impl Pattern {
                 Gap::Padding => string_length(rest)?,
                 Gap::Digits => digits(rest),
             };
-            if *gap == Gap::Text {
-                text_bytes = text_bytes.max(length);
+            if *gap == Gap::Text && length > text.len() {
+                let start = bytes.len() - rest.len();
+                text = start..start + length;
             }
             rest = &rest[length..];
             compared = place.end;
@@ -97,7 +110,7 @@ impl Pattern {
         rest = rest.strip_prefix(&self.event[compared..])?;
         Some(Match {
             length: bytes.len() - rest.len(),
-            text_bytes,
+            text,
         })
     }
 }

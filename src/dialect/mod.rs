@@ -40,6 +40,7 @@ pub(crate) mod request;
 pub(crate) mod rules;
 pub(crate) mod span;
 pub(crate) mod stored;
+pub(crate) mod structure;
 pub(crate) mod telemetry;
 pub(crate) mod text;
 mod top_level;

@@ -98,9 +98,14 @@ impl Repairs {
         if self.drop.contains(&usage_request::FIELD) {
             request.extensions_mut().insert(usage_request::RejectsField);
         }
-        let plain = Scan::of(request).plain.as_ref();
-        if plain.is_some_and(|plain| !plain.has_calls || self.takes_usual_calls()) {
-            return edit_fields(request, |fields| self.fields(fields)).map(drop);
+        let scan = Scan::of(request);
+        if let Some(plain) = &scan.plain
+            && (!plain.has_calls || self.takes_usual_calls())
+        {
+            if scan.has_field(|key| self.may_change(key)) {
+                edit_fields(request, |fields| self.fields(fields))?;
+            }
+            return Ok(());
         }
         let Ok(mut body) = Object::parse(request.body()) else {
             return Ok(());
@@ -118,6 +123,22 @@ impl Repairs {
                 Reasoning::Required | Reasoning::ThoughtSignature
             )
             && !self.quirks.contains(&Quirk::UserAfterTool)
+    }
+
+    /// Whether [`fields`](Self::fields) has any rule for this one. Most requests have no such field.
+    fn may_change(&self, key: &str) -> bool {
+        let has_own_rule = match key {
+            "max_tokens" | "max_completion_tokens" => {
+                self.output_cap.is_some_and(|name| name != key)
+            }
+            "temperature" => self.max_temperature.is_some(),
+            "stop" | "n" | "user" | "safety_identifier" => {
+                self.quirks.contains(&Quirk::OpenAiLimits)
+            }
+            _ => false,
+        };
+        let is_renamed = self.rename.iter().any(|(from, _)| *from == key);
+        has_own_rule || is_renamed || self.refuse.contains(&key) || self.drop.contains(&key)
     }
 
     /// Mends all but the messages. Like the methods below, it says whether it changed anything.

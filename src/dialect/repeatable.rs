@@ -2,6 +2,7 @@
 
 use super::endpoint::Endpoint;
 use super::json::Json;
+use super::request::Scan;
 use super::stored;
 use crate::types::payload::HttpRequest;
 
@@ -50,7 +51,7 @@ pub(crate) fn acts_at_provider(request: &mut HttpRequest) -> bool {
         return true;
     }
     // What cannot be read may do anything.
-    let Ok(body) = serde_json::from_slice::<Json<'_>>(request.body()) else {
+    let Some(body) = Scan::of(request).json() else {
         return true;
     };
     let fields = body.fields();

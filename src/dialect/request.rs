@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use bytes::Bytes;
+use simdutf8::basic::from_utf8;
 
 use super::estimate;
 use super::json::Json;
@@ -111,6 +112,25 @@ impl Scan {
         }
     }
 
+    pub(super) fn body(&self) -> &Bytes {
+        &self.body
+    }
+
+    /// The whole body, if it is a JSON object.
+    pub(crate) fn json(&self) -> Option<Json<'_>> {
+        let text = self.is_object.then(|| from_utf8(&self.body))?;
+        text.ok().map(Json::known_valid)
+    }
+
+    /// Whether a field at the top has a name that passes this test.
+    pub(super) fn has_field(&self, test: impl Fn(&str) -> bool) -> bool {
+        let text = from_utf8(self.unusual_part())
+            .ok()
+            .filter(|_| self.is_object);
+        let mut entries = Json::known_valid(text.unwrap_or_default()).entries();
+        entries.any(|(key, _)| key.text().is_some_and(|key| test(&key)))
+    }
+
     /// The request, without its messages and tools if they are plain.
     pub(super) fn unusual_part(&self) -> &Bytes {
         self.plain
@@ -194,7 +214,7 @@ pub(crate) fn set_model(request: &mut HttpRequest, quoted: &str) {
 }
 
 /// Edits the fields of a JSON body other than its messages and tools. Like `edit`, it says whether any changed.
-pub(super) fn edit_fields<E>(
+pub(crate) fn edit_fields<E>(
     request: &mut HttpRequest,
     edit: impl FnOnce(&mut Object) -> Result<bool, E>,
 ) -> Result<bool, E> {
@@ -214,6 +234,15 @@ pub(super) fn edit_fields<E>(
     };
     set_body(request, body);
     Ok(true)
+}
+
+/// Sets a JSON object that we have written as the body.
+#[cfg(feature = "translate")]
+pub(crate) fn set_written_body(request: &mut HttpRequest, body: Bytes) {
+    let text = from_utf8(&body).expect("we write only text");
+    let scan = Scan::new(&body, &TopLevel::of_our_own(text), true);
+    request.extensions_mut().insert(scan);
+    set_body(request, body);
 }
 
 pub(crate) fn set_body(request: &mut HttpRequest, body: Bytes) {

@@ -8,9 +8,9 @@ use memchr::memmem::Finder;
 use parking_lot::Mutex;
 
 use super::endpoint::Endpoint;
-use super::json;
-use super::json::{Json, Text, is_key};
+use super::json::{Json, is_key};
 use super::request::Scan;
+use super::structure::{self, Text};
 use super::text::pattern;
 use crate::types::payload::HttpRequest;
 use crate::types::target::Target;
@@ -129,7 +129,7 @@ pub(crate) fn references(request: &mut HttpRequest) -> Option<References> {
     }
     if scan.is_object {
         let mut has_items = false;
-        json::each_text(scan.unusual_part(), |text| {
+        structure::each_text(scan.unusual_part(), |text| {
             has_items |= text.path == [&b"input"[..], b"id"]
                 || text.path == [&b"input"[..], b"encrypted_content"];
             if let Some(field) = in_body(&text) {
@@ -137,7 +137,8 @@ pub(crate) fn references(request: &mut HttpRequest) -> Option<References> {
             }
         });
         if has_items {
-            items_without_content(request.body()).for_each(|(kind, id)| add(kind, id.as_bytes()));
+            items_without_content(scan.json().unwrap_or_default())
+                .for_each(|(kind, id)| add(kind, id.as_bytes()));
         }
     }
     found
@@ -191,8 +192,7 @@ fn is_public_link(uri: &[u8]) -> bool {
 }
 
 /// The items of a Responses request that stand for content which only their maker has.
-fn items_without_content(body: &[u8]) -> impl Iterator<Item = (&'static str, &str)> {
-    let body: Json<'_> = serde_json::from_slice(body).unwrap_or_default();
+fn items_without_content(body: Json<'_>) -> impl Iterator<Item = (&'static str, &str)> {
     body.get("input").items().into_iter().filter_map(|item| {
         let item = item.fields();
         let kind = match item.get("type").word() {

@@ -68,7 +68,7 @@ impl<'de> Visitor<'de> for TopLevel<'de> {
 
 impl<'a> TopLevel<'a> {
     pub(super) fn read(body: &'a [u8]) -> serde_json::Result<Self> {
-        let text = str::from_utf8(body).map_err(serde_json::Error::custom)?;
+        let text = simdutf8::compat::from_utf8(body).map_err(serde_json::Error::custom)?;
         if !text.trim_ascii_start().starts_with('{') {
             // serde's own message would quote it.
             return Err(serde_json::Error::custom("expected an object"));
@@ -79,6 +79,24 @@ impl<'a> TopLevel<'a> {
             ..Self::default()
         })?;
         input.end().map(|()| read)
+    }
+
+    /// For a request that we have just written, and so need not check.
+    #[cfg(feature = "translate")]
+    pub(super) fn of_our_own(text: &'a str) -> Self {
+        let mut top_level = Self {
+            text,
+            ..Self::default()
+        };
+        for (key, mut value) in Json::known_valid(text).entries() {
+            match key.word() {
+                "messages" => top_level.messages = Some(Outline::of(std::mem::take(&mut value))),
+                "tools" => top_level.tools = Some(ToolsOutline::of(std::mem::take(&mut value))),
+                _ => {}
+            }
+            top_level.fields.push((key, value));
+        }
+        top_level
     }
 
     /// Where a key or a value stands in the body.

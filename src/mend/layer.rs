@@ -1,3 +1,4 @@
+use std::convert::Infallible;
 use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -17,7 +18,7 @@ use crate::call::response::Classified;
 use crate::dialect::format::Format;
 use crate::dialect::mends::change::Change;
 use crate::dialect::object::Object;
-use crate::dialect::request::set_body;
+use crate::dialect::request::{edit_fields, set_body};
 use crate::types::attempt::Action;
 use crate::types::error::ModelError;
 use crate::types::facts::Resume;
@@ -183,10 +184,19 @@ fn apply(request: &mut ModelRequest, format: Format, changes: &[Change]) -> bool
     if changes.is_empty() {
         return false;
     }
+    let apply_all = |body: &mut Object| {
+        changes.iter().fold(false, |changed, change| {
+            change.apply(body, format) | changed
+        })
+    };
+    if !changes.iter().any(Change::reaches_into_messages) {
+        let Ok(changed) = edit_fields(request.payload_mut(), |fields| {
+            Ok::<_, Infallible>(apply_all(fields))
+        });
+        return changed;
+    }
     let mut body = Object::parse(request.payload().body()).unwrap_or_default();
-    let changed = changes.iter().fold(false, |changed, change| {
-        change.apply(&mut body, format) | changed
-    });
+    let changed = apply_all(&mut body);
     if changed {
         set_body(request.payload_mut(), body.to_bytes());
     }

@@ -7,7 +7,7 @@ use crate::dialect::codec::conversation::Recipient;
 use crate::dialect::codec::translation::{WayBack, translate_request};
 use crate::dialect::format::Format;
 use crate::dialect::mismatch::Mismatch;
-use crate::dialect::request::set_body;
+use crate::dialect::request::{Scan, set_written_body};
 use crate::types::error::ModelError;
 use crate::types::payload::HttpRequest;
 
@@ -28,8 +28,8 @@ pub(super) fn translate(
         takes_sampling: http.uri().host() != Some("api.anthropic.com")
             && !model.contains("anthropic.claude"),
     };
-    let (body, way_back) = translate_request(http.body(), mismatch.from, &recipient)?;
-    set_body(http, body);
+    let (body, way_back) = translate_request(&Scan::peek(http), mismatch.from, &recipient)?;
+    set_written_body(http, body);
 
     let headers = http.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));

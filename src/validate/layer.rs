@@ -16,6 +16,7 @@ use crate::dialect::codec::said::Said;
 use crate::dialect::format::Format;
 use crate::dialect::framing::Framing;
 use crate::dialect::repair::FILLER;
+use crate::dialect::request::Scan;
 use crate::dialect::turns::Turns;
 use crate::types::attempt::Action;
 use crate::types::error::ModelError;
@@ -128,7 +129,7 @@ impl ValidateLayer {
         format: Format,
         said: &Said,
     ) -> Result<Option<Objection>, ModelError> {
-        let mut expected = Expectations::of(format, request.payload().body());
+        let mut expected = Expectations::of(format, &Scan::peek(request.payload()));
         // The answer is then only the end of the JSON.
         expected
             .output

@@ -203,3 +203,49 @@ async fn a_repair_of_one_field_leaves_the_messages_and_the_tools_byte_for_byte()
         );
     }
 }
+
+#[tokio::test]
+async fn a_plain_request_is_repaired_just_as_one_that_needs_a_close_reading() {
+    let call = |id: &str| json!({"id": id, "type": "function", "function": {"name": "f", "arguments": "{}"}});
+    let turns = [
+        json!({"role": "user", "content": "Hi"}),
+        json!({"role": "developer", "content": "Be brief"}),
+        json!({"role": "user", "content": [{"type": "image_url", "image_url": {"url": "https://example.com/a"}}]}),
+        json!({"role": "assistant", "tool_calls": [call("call_1")]}),
+        json!({"role": "assistant", "tool_calls": [call("call:1")]}),
+        json!({"role": "assistant", "content": "A", "reasoning_content": "Hm"}),
+        json!({"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm"}]}),
+        json!({"role": "assistant", "content": [{"type": "tool_use", "id": "a.b", "name": "f", "input": {}}]}),
+        json!({"role": "tool", "tool_call_id": "call_1", "content": "42"}),
+    ];
+    #[rustfmt::skip]
+    let fields = [
+        ("max_tokens", json!(9)), ("max_completion_tokens", json!(9)), ("temperature", json!(1.9)), ("n", json!(1)),
+        ("seed", json!(1)), ("store", json!(true)), ("user", json!("u".repeat(70))), ("safety_identifier", json!("u".repeat(70))),
+    ];
+    let random = &mut fastrand::Rng::with_seed(1);
+    for preset in [
+        "openai",
+        "anthropic",
+        "gemini",
+        "groq",
+        "mistral",
+        "deepseek",
+        "ollama",
+    ]
+    .repeat(40)
+    {
+        let (name, value) = random.choice(&fields).unwrap();
+        let turns = [(); 2].map(|()| random.choice(&turns).unwrap());
+        let plain = json!({"messages": turns, *name: value});
+        let mut unusual = plain.clone();
+        unusual["messages"][0]["unheard_of"] = 1.into();
+
+        let mut closely_read = repaired(preset, unusual).await;
+        closely_read["messages"][0]
+            .as_object_mut()
+            .unwrap()
+            .remove("unheard_of");
+        assert_eq!(repaired(preset, plain).await, closely_read, "{preset}");
+    }
+}

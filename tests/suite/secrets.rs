@@ -170,6 +170,17 @@ async fn a_prompt_is_hidden_however_its_echo_is_escaped() {
 
 /// The fuzzer's time limit guards the speed.
 #[tokio::test]
+async fn the_shortest_echo_is_hidden_wherever_in_the_prompt_it_lies() {
+    let prompt: String = ('A'..='Z').chain('a'..='z').collect();
+    for start in 0..=prompt.len() - 20 {
+        let echo = Answer::error(400, &format!("Bad: {}!", &prompt[start..][..20]));
+        let request = request_to("a", json!({"messages": [{"content": prompt}]}));
+        let outcome = send(&ClassifyLayer::default().layer(primary([echo])), request).await;
+        assert_eq!(outcome.unwrap_err().message(), "Bad: [redacted]!");
+    }
+}
+
+#[tokio::test]
 async fn a_prompt_that_repeats_itself_is_hidden_too() {
     let prompt = "=".repeat(1_500);
     let request = request_to(

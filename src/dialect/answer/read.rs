@@ -2,12 +2,12 @@
 
 use super::document::Document;
 use super::summary::{Shape, Summary, Unreadable};
-use crate::dialect::json;
+use crate::dialect::{json, structure};
 
 impl Summary {
     /// `event_name` is the name of the SSE event, if it has one.
     pub(crate) fn read(body: &[u8], event_name: &str) -> Result<Self, Unreadable> {
-        if json::nests_too_deep(body) {
+        if structure::nests_too_deep(body) {
             return Err(Unreadable::TooDeep);
         }
         let text = json::lossy_text(body);
@@ -77,7 +77,7 @@ fn holds_answer_text(body: &[u8]) -> bool {
             .any(|field| key.eq_ignore_ascii_case(field.as_bytes()))
     };
     let mut found = false;
-    json::each_text(body, |text| {
+    structure::each_text(body, |text| {
         let is_placed = text
             .path
             .last()

@@ -64,6 +64,19 @@ pub(super) trait AnswerReader: Send {
     fn whole(&mut self, body: &Fields<'_>, answer: &mut Answer) -> Result<()>;
 
     fn event(&mut self, name: &str, event: &Fields<'_>, answer: &mut Answer) -> Result<()>;
+
+    /// Says whether an event that differs from the latest only in its text can add that without being read.
+    fn takes_lookalike(&mut self, _piece: &str) -> bool {
+        true
+    }
+}
+
+/// How far an answer had come at some moment.
+#[derive(Clone, Copy)]
+pub(super) struct Extent {
+    blocks: usize,
+    bytes: usize,
+    latest_block_bytes: usize,
 }
 
 pub(super) fn garbled(what: impl std::fmt::Display) -> ModelError {
@@ -204,13 +217,34 @@ impl Answer {
         self.finish = finish;
     }
 
+    pub(super) fn extent(&self) -> Extent {
+        Extent {
+            blocks: self.blocks.len(),
+            bytes: self.bytes,
+            latest_block_bytes: self.blocks.last().map_or(0, |block| block.text.len()),
+        }
+    }
+
+    /// The latest block and what it has gained, if the answer has gained nothing else.
+    pub(super) fn only_addition_since(&self, earlier: Extent) -> Option<(&Block, &str)> {
+        let block = self
+            .blocks
+            .last()
+            .filter(|_| self.blocks.len() == earlier.blocks)?;
+        let piece = block.text.get(earlier.latest_block_bytes..)?;
+        let is_all = piece.len() == self.bytes - earlier.bytes && !self.has_ended;
+        (is_all && !piece.is_empty()).then_some((block, piece))
+    }
+
+    pub(super) fn has_calls(&self) -> bool {
+        self.blocks
+            .iter()
+            .any(|block| block.kind == BlockKind::Call)
+    }
+
     /// Whether the caller is now to run tools.
     pub(super) fn awaits_tools(&self) -> bool {
-        let has_calls = self
-            .blocks
-            .iter()
-            .any(|block| block.kind == BlockKind::Call);
-        has_calls && matches!(self.finish, Finish::Stop | Finish::StopSequence)
+        self.has_calls() && matches!(self.finish, Finish::Stop | Finish::StopSequence)
     }
 
     /// All blocks of one kind, as one text.

@@ -3,10 +3,11 @@
 use foldhash::HashMap;
 
 use super::conversation::{Output, Text};
-use super::surrogates::with_object;
+use super::surrogates::with_request;
 use super::{chat, converse, gemini, messages};
 use crate::dialect::format::Format;
 use crate::dialect::json::{Fields, Json};
+use crate::dialect::request::Scan;
 
 #[derive(Default)]
 pub(crate) struct Expectations {
@@ -19,9 +20,8 @@ pub(crate) struct Expectations {
 }
 
 impl Expectations {
-    pub(crate) fn of(format: Format, request: &[u8]) -> Self {
-        let text = String::from_utf8_lossy(request);
-        with_object(&text, |body| Self::read(format, body)).unwrap_or_default()
+    pub(crate) fn of(format: Format, request: &Scan) -> Self {
+        with_request(request, |body| Self::read(format, body)).unwrap_or_default()
     }
 
     fn read(format: Format, body: &Fields<'_>) -> Self {

@@ -17,8 +17,9 @@ use super::reading::{Result, cannot_carry};
 use super::surrogates::without_halves;
 use super::tools::{is_portable_id, short_hash};
 use crate::dialect::format::Format;
-use crate::dialect::json::{Json, nests_too_deep};
+use crate::dialect::json::Json;
 use crate::dialect::repair::FILLER;
+use crate::dialect::structure::nests_too_deep;
 
 const NO_RESULT: &str = "The call has no result.";
 

@@ -22,6 +22,7 @@ mod responses;
 pub(crate) mod restream;
 pub(crate) mod said;
 mod schema;
+mod shortcut;
 mod surrogates;
 mod tools;
 pub(crate) mod translation;

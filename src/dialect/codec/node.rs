@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use crate::dialect::editor::{EventWriter, StreamEvent};
+use crate::dialect::framing::lines_of;
 use crate::dialect::json::Json;
 
 #[derive(Clone, Debug)]
@@ -71,7 +72,11 @@ impl<'a> Node<'a> {
     }
 
     pub(super) fn to_vec(&self) -> Vec<u8> {
-        let mut out = Vec::with_capacity(256);
+        self.to_vec_of_about(256)
+    }
+
+    pub(super) fn to_vec_of_about(&self, bytes: usize) -> Vec<u8> {
+        let mut out = Vec::with_capacity(bytes);
         self.write(&mut out);
         out
     }
@@ -92,11 +97,7 @@ impl<'a> Node<'a> {
         match self {
             // Between tokens a line break is only white space, and some clients read an event by the line.
             Self::Raw(json) => {
-                let mut start = 0;
-                for end in memchr::memchr2_iter(b'\n', b'\r', json.as_bytes()).chain([json.len()]) {
-                    out.extend_from_slice(&json.as_bytes()[start..end]);
-                    start = end + 1;
-                }
+                lines_of(json.as_bytes()).for_each(|line| out.extend_from_slice(line))
             }
             Self::Text(text) => serde_json::to_writer(out, text).expect("a vector takes all"),
             Self::List(items) => {
@@ -184,7 +185,7 @@ macro_rules! from_scalar {
     ($($scalar:ty),*) => {$(
         impl From<$scalar> for Node<'_> {
             fn from(value: $scalar) -> Self {
-                Self::Raw(serde_json::Value::from(value).to_string().into())
+                Self::Raw(serde_json::to_string(&value).expect("any scalar can be written").into())
             }
         }
     )*};

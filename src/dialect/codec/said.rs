@@ -3,6 +3,7 @@
 use tokio::time::Instant;
 
 use super::answer::{Answer, AnswerReader, BlockKind, Finish, Result, garbled};
+use super::shortcut::Shortcut;
 use super::surrogates::{Surrogates, with_object, without_halves};
 use super::{chat, converse, gemini, messages, responses};
 use crate::dialect::answer::summary::is_keep_alive;
@@ -14,6 +15,7 @@ pub(crate) struct AnswerReading {
     reader: Box<dyn AnswerReader>,
     pub(super) answer: Answer,
     surrogates: Surrogates,
+    shortcut: Shortcut,
 }
 
 impl AnswerReading {
@@ -33,6 +35,7 @@ impl AnswerReading {
             reader,
             answer,
             surrogates: Surrogates::default(),
+            shortcut: Shortcut::default(),
         }
     }
 
@@ -46,19 +49,33 @@ impl AnswerReading {
 
     /// Says whether it was the protocol's last event.
     pub(crate) fn read_event(&mut self, name: &str, data: &[u8]) -> Result<bool> {
-        let data = json::lossy_text(data.trim_ascii());
+        let data = data.trim_ascii();
+        let piece = self.shortcut.piece_of(name, data);
+        if let Some(piece) = piece.filter(|piece| self.reader.takes_lookalike(piece)) {
+            self.answer.extend(self.answer.blocks.len() - 1, &piece)?;
+            return Ok(false);
+        }
+        let data = json::lossy_text(data);
         if data == "[DONE]" {
             return Ok(true);
         }
         if data.is_empty() || is_keep_alive(name) || is_keep_alive(&data) {
             return Ok(false);
         }
+        let before = self.answer.extent();
         let read = with_object(&self.surrogates.join(&data), |event| {
             self.reader.event(name, event, &mut self.answer)
         });
         read.ok_or_else(|| garbled("has an event that is not a JSON object"))??;
+        if let Some((block, piece)) = self.answer.only_addition_since(before) {
+            self.shortcut.learn(name, &data, block, piece);
+        }
         // Whoever plays the answer must not hear of its end before it has been checked.
         Ok(std::mem::take(&mut self.answer.has_ended))
+    }
+
+    pub(crate) fn has_calls(&self) -> bool {
+        self.answer.has_calls()
     }
 
     pub(crate) fn into_said(self) -> Said {

@@ -7,7 +7,9 @@ use std::borrow::Cow;
 
 use regex::Captures;
 
-use crate::dialect::json::{self, Fields};
+use crate::dialect::json::{self, Fields, Json};
+use crate::dialect::request::Scan;
+use crate::dialect::structure::nests_too_deep;
 use crate::dialect::text::pattern;
 
 #[derive(Default)]
@@ -52,7 +54,8 @@ fn replace_halves(
     json: &str,
     mut replace: impl FnMut(&str, std::ops::Range<usize>) -> Option<String>,
 ) -> Cow<'_, str> {
-    if !pattern!(r"\\u[dD][89a-fA-F]").is_match(json) {
+    // Prose has many escapes, and seldom one of this kind.
+    if !json.contains("\\u") || !pattern!(r"\\u[dD][89a-fA-F]").is_match(json) {
         return json.into();
     }
     let escapes = pattern!(
@@ -67,11 +70,20 @@ fn replace_halves(
 /// Reads an object, even with the `NaN` and `Infinity` that Python writes. `None` if it is no object.
 pub(super) fn with_object<T>(text: &str, read: impl FnOnce(&Fields<'_>) -> T) -> Option<T> {
     let text = text.trim_start_matches('\u{feff}').trim_ascii_start();
-    if !text.starts_with('{') || json::nests_too_deep(text.as_bytes()) {
+    if !text.starts_with('{') || nests_too_deep(text.as_bytes()) {
         return None;
     }
     Some(match json::parse(text) {
         Ok(fields) => read(&fields),
         Err(_) => read(&json::parse(&json::without_special_floats(text)).ok()?),
     })
+}
+
+/// The same for a request, which has been checked already unless it is odd.
+pub(super) fn with_request<T>(request: &Scan, read: impl FnOnce(&Fields<'_>) -> T) -> Option<T> {
+    let text = without_halves(simdutf8::basic::from_utf8(request.body()).ok()?);
+    if !request.is_object {
+        return with_object(&text, read);
+    }
+    (!nests_too_deep(text.as_bytes())).then(|| read(&Json::known_valid(&text).fields()))
 }

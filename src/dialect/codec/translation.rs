@@ -10,7 +10,7 @@ use super::conversation::{Conversation, Recipient, Wishes};
 use super::playback::{AnswerWriter, Playback};
 use super::reading::cannot_carry;
 use super::said::AnswerReading;
-use super::surrogates::{with_object, without_halves};
+use super::surrogates::with_request;
 use super::tools::Renamed;
 use super::{chat, converse, gemini, history, messages, responses, schema, tools};
 use crate::dialect::editor::{EventWriter, StreamEvent};
@@ -18,6 +18,7 @@ use crate::dialect::format::Format;
 use crate::dialect::framing::Framing;
 use crate::dialect::json::Fields;
 use crate::dialect::repair::{MAX_USER_ID, hashed_user_id};
+use crate::dialect::request::Scan;
 use crate::types::usage::Usage;
 
 /// A stream shows that it is alive this often, while the provider sends what the caller does not get.
@@ -34,17 +35,24 @@ pub(crate) struct WayBack {
 }
 
 pub(crate) fn translate_request(
-    body: &[u8],
+    request: &Scan,
     from: Format,
     to: &Recipient<'_>,
 ) -> Result<(Bytes, WayBack)> {
-    let text = str::from_utf8(body).map_err(|_| cannot_carry("a body that is not UTF-8"))?;
-    let translated = with_object(&without_halves(text), |body| rewrite(body, from, to));
-    translated
-        .ok_or_else(|| cannot_carry("a body that is not a JSON object, or that nests too deeply"))?
+    with_request(request, |body| {
+        rewrite(body, request.body().len(), from, to)
+    })
+    .ok_or_else(|| {
+        cannot_carry("a body that is not a JSON object in UTF-8, or that nests too deeply")
+    })?
 }
 
-fn rewrite(body: &Fields<'_>, from: Format, to: &Recipient<'_>) -> Result<(Bytes, WayBack)> {
+fn rewrite(
+    body: &Fields<'_>,
+    size: usize,
+    from: Format,
+    to: &Recipient<'_>,
+) -> Result<(Bytes, WayBack)> {
     let mut conversation = match from {
         Format::Chat => chat::read_request::read(body),
         Format::Responses => responses::read_request::read(body),
@@ -69,7 +77,7 @@ fn rewrite(body: &Fields<'_>, from: Format, to: &Recipient<'_>) -> Result<(Bytes
         started: Instant::now(),
         renamed,
     };
-    Ok((request.to_vec().into(), way_back))
+    Ok((request.to_vec_of_about(size + size / 8).into(), way_back))
 }
 
 /// Makes the conversation obey the recipient's rules.

@@ -41,6 +41,14 @@ impl Change {
         )
     }
 
+    pub(crate) fn reaches_into_messages(&self) -> bool {
+        match self {
+            Self::OutputCeiling(_) | Self::OutputRoom(_) | Self::CapName(_) => false,
+            Self::Hint(hint, _) | Self::ClashingHint(hint) => hint.0[0] == "messages",
+            _ => true,
+        }
+    }
+
     /// Says whether it changed anything.
     pub(crate) fn apply(&self, body: &mut Object, format: Format) -> bool {
         match self {

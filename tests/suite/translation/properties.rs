@@ -23,6 +23,10 @@ async fn every_caller_reads_the_same_from_every_provider_however_it_comes() {
     let usage = regex::bytes::Regex::new(r#"(prompt|input)_?[tT]oken\w+":7"#).unwrap();
     for seed in 0..40 {
         let random = &mut fastrand::Rng::with_seed(seed);
+        // Most events of a long answer are lookalikes, which are not read in full.
+        let awkward = |random: &mut fastrand::Rng| {
+            (0..=seed % 9).map(|_| awkward(random)).collect::<String>()
+        };
         let call = |number| {
             (
                 format!("tool{number}"),

@@ -9,7 +9,8 @@ use crate::dialect::codec::reading::{
     Result, cache_life, cannot_carry, cannot_carry_type, check_fields, is_true, objects, schema,
     text, texts,
 };
-use crate::dialect::json::{Fields, Json, nests_too_deep};
+use crate::dialect::json::{Fields, Json};
+use crate::dialect::structure::nests_too_deep;
 
 const READ: &[&str] = &[
     "messages",

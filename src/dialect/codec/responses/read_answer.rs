@@ -27,6 +27,8 @@ const NO_KEY: &str = "";
 pub(in crate::dialect::codec) struct Reader {
     /// By the item's index in the output, or else by its id.
     items: HashMap<String, Item>,
+    /// The key of the latest event's item, if that event was a delta.
+    latest: Option<String>,
 }
 
 #[derive(Default)]
@@ -54,7 +56,9 @@ impl AnswerReader for Reader {
             .raw();
         let own_type = event.get("type").word();
         let delta = event.get("delta");
-        match if own_type.is_empty() { name } else { own_type } {
+        let kind = if own_type.is_empty() { name } else { own_type };
+        self.latest = kind.ends_with(".delta").then(|| key.to_owned());
+        match kind {
             "response.created" => answer.identify(
                 event.get("response").get("id"),
                 event.get("response").get("model"),
@@ -91,6 +95,11 @@ impl AnswerReader for Reader {
             _ => {}
         }
         Ok(())
+    }
+
+    fn takes_lookalike(&mut self, piece: &str) -> bool {
+        let item = self.latest.as_ref().and_then(|key| self.items.get_mut(key));
+        item.map(|item| item.read += piece.len()).is_some()
     }
 }
 
