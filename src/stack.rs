@@ -260,6 +260,9 @@ impl StackLayer {
             Some((own, older)) if own.has_store_of(older) => self.fleet(older),
             _ => self,
         };
+        // Accounts outlast a reload that has no budgets, in case the next brings them back.
+        let no_budgets = || older.budget.as_ref().map(|_| BudgetLayer::new([]));
+        let budget = stack.budget.or_else(no_budgets);
         Self {
             tenants: inherit_if_both(stack.tenants, &older.tenants, TenantLayer::inherit),
             hedge: inherit_if_both(stack.hedge, &older.hedge, HedgeLayer::inherit),
@@ -268,7 +271,7 @@ impl StackLayer {
             mend: stack.mend.inherit(&older.mend),
             breaker: stack.breaker.inherit(&older.breaker),
             limit: stack.limit.inherit(&older.limit),
-            budget: inherit_if_both(stack.budget, &older.budget, BudgetLayer::inherit),
+            budget: inherit_if_both(budget, &older.budget, BudgetLayer::inherit),
             classify: stack.classify.inherit(&older.classify),
             ..stack
         }

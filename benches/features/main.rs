@@ -23,6 +23,7 @@ const FORMATS: [(&str, Api); 5] = [
     ("Converse", Api::Bedrock),
 ];
 
+#[expect(clippy::disallowed_types, reason = "tokio's clock is paused")]
 async fn micros_per_call(way: &Way) -> f64 {
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {

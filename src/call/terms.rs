@@ -63,10 +63,17 @@ impl Terms {
 
     /// Has the [`Provider`](crate::Provider) of this name called with the tenant's key, in the place of its own key
     /// or credentials. The key gets its own circuits and limits.
+    ///
+    /// If no route has a provider of this name, the tenant is served only where it has a key of its own. Other
+    /// targets refuse it with `unknown_provider`, so a misspelling never sends its calls to your account.
     pub fn key(mut self, provider: impl Into<String>, key: &str) -> Result<Self, ConfigError> {
         self.keys
             .push((provider.into(), checked_key(key)?.to_owned()));
         Ok(self)
+    }
+
+    pub(crate) fn providers_with_keys(&self) -> impl Iterator<Item = &str> {
+        self.keys.iter().map(|(provider, _)| &**provider)
     }
 
     /// The tenant's key for a provider.

@@ -1,6 +1,6 @@
 //! What all calls through one [`FallbackLayer`](super::FallbackLayer) share.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::class::Class;
@@ -32,6 +32,8 @@ pub(crate) struct Router<P> {
     makers: Arc<Makers>,
     spans_accounts: bool,
     clients_provider: Option<String>,
+    /// The names of those that can be given a tenant's key.
+    providers: HashSet<String>,
 }
 
 impl<P> Router<P> {
@@ -53,6 +55,7 @@ impl<P> Router<P> {
             makers: older.map(|older| older.makers.clone()).unwrap_or_default(),
             spans_accounts: routes.spans_accounts(),
             clients_provider: routes.clients_provider().map(str::to_owned),
+            providers: routes.providers().map(str::to_owned).collect(),
             routes,
             moves_on,
         }
@@ -157,6 +160,36 @@ impl<P: 'static> Router<P> {
         }
     }
 
+    /// A tenant's key for a provider that we do not know may be a misspelling of this one. The operator must not
+    /// pay in its place.
+    fn check_tenants_keys(
+        &self,
+        destination: &Destination<P>,
+        request: &ModelRequest<P>,
+    ) -> Result<(), ModelError> {
+        let Some(terms) = request.terms() else {
+            return Ok(());
+        };
+        let provider = destination.target().provider();
+        let has_own_key = self.providers.contains(provider) && terms.key_for(provider).is_some();
+        let unknown = terms
+            .providers_with_keys()
+            .find(|name| !self.providers.contains(*name));
+        match unknown.filter(|_| !has_own_key) {
+            Some(name) => {
+                let message = format!(
+                    "the tenant has a key for `{name}`, which is no `Provider` on any route"
+                );
+                Err(ModelError::refusal(
+                    Kind::Authentication,
+                    "unknown_provider",
+                    message,
+                ))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Addresses a copy of the caller's request that was made for this visit's target.
     #[inline]
     pub(super) fn address(
@@ -175,6 +208,7 @@ impl<P: 'static> Router<P> {
             self.alternatives(route, visit, visit.next, class)
                 .within(outer),
         );
+        self.check_tenants_keys(destination, request)?;
         destination.apply(request)?;
 
         let Some(http) = request.http_mut() else {

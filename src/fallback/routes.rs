@@ -66,6 +66,14 @@ impl<P> Routes<P> {
         self.all.iter().flat_map(|route| &route.destinations)
     }
 
+    /// The name of each [`Provider`](crate::Provider), once for each of its targets.
+    pub(super) fn providers(&self) -> impl Iterator<Item = &str> {
+        let addressed = self
+            .destinations()
+            .filter(|destination| destination.api.is_some());
+        addressed.map(|destination| destination.target().provider())
+    }
+
     /// Whether the targets belong to more than one account, so that it matters who made stored state.
     pub(super) fn spans_accounts(&self) -> bool {
         let mut destinations = self.destinations();

@@ -66,7 +66,9 @@ impl ToolBreakers {
     }
 
     pub(super) fn is_repeatable(&self, tool: &str) -> bool {
-        self.0.lock().settings.tool(tool).repeatable
+        let state = self.0.lock();
+        let tool = state.settings.tool(tool);
+        tool.repeatable || tool.server_says_repeatable
     }
 
     /// Sets the advice.

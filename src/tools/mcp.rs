@@ -103,7 +103,7 @@ impl McpTools {
             self.breakers
                 .describe(&self.breakers_name(&tool.name), |known| {
                     known.server = Some(self.server.clone());
-                    known.repeatable |= is_repeatable;
+                    known.server_says_repeatable = is_repeatable;
                 });
         }
         Ok(tools)

@@ -29,6 +29,7 @@ impl Settings {
             group: None,
             server: None,
             repeatable: false,
+            server_says_repeatable: false,
             validates: false,
         };
         self.tools.get(name).unwrap_or(&PLAIN)
@@ -41,6 +42,8 @@ pub struct Tool {
     pub(super) group: Option<String>,
     pub(super) server: Option<String>,
     pub(super) repeatable: bool,
+    /// Kept apart from what the application says, since the server can take it back.
+    pub(super) server_says_repeatable: bool,
     pub(super) validates: bool,
 }
 

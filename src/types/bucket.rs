@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::time::{later, seconds};
+
 /// Rounding must not leave a waiter a hair short when its timer fires.
 const TOLERANCE: f64 = 1e-6;
 const LONG_WINDOW_SECONDS: f64 = 600.0;
@@ -79,6 +81,8 @@ pub(crate) struct Bucket {
     pub rate: Rate,
     pub level: f64,
     refilled_at: Instant,
+    /// Use that a lowered burst has no room to show, and when it would have been refilled.
+    hidden_use: Option<(f64, Instant)>,
 }
 
 impl Bucket {
@@ -87,6 +91,7 @@ impl Bucket {
             rate,
             level: rate.burst,
             refilled_at: now,
+            hidden_use: None,
         }
     }
 
@@ -106,8 +111,17 @@ impl Bucket {
     /// Goes on at another rate. What has been used stays used, but a lower burst makes no new debt.
     pub(crate) fn change_rate(&mut self, rate: Rate, now: Instant) {
         self.refill(now);
-        let used = self.rate.burst - self.level;
+        if rate == self.rate {
+            return;
+        }
+        let hidden = self.hidden_use.filter(|&(_, until)| now < until);
+        let used = self.rate.burst - self.level + hidden.map_or(0.0, |(amount, _)| amount);
         self.level = (rate.burst - used).max(self.level.min(0.0));
+
+        let excess = used - (rate.burst - self.level);
+        let refilled_at = || later(now, seconds(used / self.rate.per_second));
+        let until = hidden.map_or_else(refilled_at, |(_, until)| until);
+        self.hidden_use = (excess > TOLERANCE).then_some((excess, until));
         self.rate = rate;
     }
 

@@ -14,6 +14,7 @@ use crate::common::{Arc, BoxError, Mutex, secs};
 struct Server {
     calls: Arc<Mutex<Vec<String>>>,
     is_down: Arc<Mutex<bool>>,
+    withdraws_annotations: Arc<Mutex<bool>>,
 }
 
 impl ServerHandler for Server {
@@ -26,9 +27,10 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
+        let annotates = !*self.withdraws_annotations.lock().unwrap();
         let tool = |name: &'static str| {
             Tool::new(name, "", serde_json::Map::new())
-                .annotate(ToolAnnotations::new().read_only(name.starts_with("read")))
+                .annotate(ToolAnnotations::new().read_only(annotates && name.starts_with("read")))
         };
         Ok(ListToolsResult::with_all_items(
             ["work", "read_slowly", "write_slowly"].map(tool).into(),
@@ -133,4 +135,15 @@ async fn one_servers_annotation_does_not_make_anothers_tool_repeatable() {
         .call(CallToolRequestParams::new("read_slowly"))
         .await;
     assert_eq!(other.calls.lock().unwrap().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tool_is_not_repeated_once_its_annotation_is_withdrawn() {
+    let server = Server::default();
+    let tools = server.tools(&ToolBreakers::default());
+    tools.list().await.unwrap();
+    *server.withdraws_annotations.lock().unwrap() = true;
+    tools.list().await.unwrap();
+    _ = tools.call(CallToolRequestParams::new("read_slowly")).await;
+    assert_eq!(server.calls.lock().unwrap().len(), 1);
 }

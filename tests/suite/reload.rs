@@ -124,6 +124,7 @@ async fn a_spent_budget_stays_spent_and_follows_a_new_cap_or_period() {
         .is_ok()
     };
     assert!(passes().await);
+    running.reload(settings("'acme/a'", ""));
     running.reload(capped("tokens = 100"));
     assert!(!passes().await);
     running.reload(capped("tokens = 200"));
@@ -135,4 +136,25 @@ async fn a_spent_budget_stays_spent_and_follows_a_new_cap_or_period() {
     assert!(!passes().await);
     sleep(secs(3_600)).await;
     assert!(passes().await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn lowering_a_limit_and_raising_it_again_refills_nothing() {
+    let daily = |count: u32| {
+        settings(
+            "'acme/a'",
+            &format!("limits.'acme/a'.requests_per_day = {count}"),
+        )
+    };
+    let running = RunningStack::new(daily(10), primary([ok()]));
+    let client = running.client();
+    let served = async |calls| {
+        let outcomes = join_all((0..calls).map(|_| send(&client, chat(json!({}))))).await;
+        outcomes.iter().flatten().count()
+    };
+    assert_eq!(served(8).await, 8);
+    running.reload(daily(1));
+    assert_eq!(served(1).await, 0);
+    running.reload(daily(10));
+    assert_eq!(served(10).await, 2);
 }

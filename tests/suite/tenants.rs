@@ -133,6 +133,31 @@ async fn one_tenants_dead_or_throttled_key_never_touches_another() {
     assert_eq!(began.elapsed(), secs(0));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_key_for_an_unknown_provider_never_leaves_the_operator_to_pay() {
+    let model = |provider, name| {
+        let provider = Provider::new(provider, "http://acme/v1").unwrap();
+        provider.api_key("key-operator").unwrap().model(name)
+    };
+    let stack = StackLayer::new(Route::new([model("acme", "a"), model("spare", "b")]));
+    let provider = primary([ok()]);
+    let terms = |tenant: &str| {
+        let with_key = |terms: Terms, name| terms.key(name, "key-tenant").unwrap();
+        tenant.split(' ').fold(Terms::default(), with_key)
+    };
+    let client = with_terms(stack, terms).layer(provider.clone());
+
+    let error = send(&client, request().with_tenant("acne"))
+        .await
+        .unwrap_err();
+    assert!(error.message().contains("`acne`"), "{error}");
+    assert_eq!(
+        served_by(send(&client, request().with_tenant("acne spare")).await),
+        "b"
+    );
+    assert_eq!(provider.calls("a"), 0);
+}
+
 struct Broken;
 
 #[async_trait::async_trait]

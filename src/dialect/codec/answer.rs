@@ -201,6 +201,8 @@ impl Answer {
             | "model_context_window_exceeded"
             | "continuation"
             | "server_timeout" => Finish::Length,
+            // The answer is not whole, and no other format has a closer word for that.
+            "pause_turn" | "other" => Finish::Length,
             "stop_sequence" => Finish::StopSequence,
             "refusal"
             | "content_filter"
@@ -208,6 +210,7 @@ impl Answer {
             | "guardrail_intervened"
             | "safety"
             | "recitation"
+            | "language"
             | "blocklist"
             | "prohibited_content"
             | "spii"

@@ -381,3 +381,18 @@ async fn calls_of_responses_arrive_with_no_index_or_only_in_the_summary() {
         assert_eq!(names, ["a", "b"]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_that_stopped_early_for_any_reason_is_not_called_whole() {
+    let gemini =
+        json!({"candidates": [{"content": {"parts": [{"text": "A"}]}, "finishReason": "OTHER"}]});
+    let anthropic = json!({"type": "message", "content": [text("A")], "stop_reason": "pause_turn"});
+    for (format, answer) in [(GEMINI, gemini), (ANTHROPIC, anthropic)] {
+        let answer = Answer::raw(200, answer.to_string());
+        let bytes = answered_by(format, OPENAI, json!({}), answer)
+            .await
+            .unwrap();
+        let translated: Value = serde_json::from_slice(&bytes).unwrap();
+        assert_eq!(translated["choices"][0]["finish_reason"], "length");
+    }
+}
