@@ -5,12 +5,10 @@ use std::num::NonZeroU32;
 use backon::Retryable;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use governor::clock::Clock;
-use governor::middleware::NoOpMiddleware;
-use governor::state::{InMemoryState, NotKeyed};
-use governor::{Quota, RateLimiter};
+use governor::Quota;
 
 use crate::support::metered::Metered;
+use crate::support::paused_governor::{Governor, governor, until_ready};
 use crate::support::*;
 use crate::{LIMITS, Shared};
 
@@ -90,33 +88,10 @@ async fn send_raw(provider: &Shared, tokens: u32) -> Result<(), Duration> {
     result
 }
 
-struct TokioClock(Instant);
-
-impl Clock for TokioClock {
-    type Instant = Duration;
-
-    fn now(&self) -> Duration {
-        self.0.elapsed()
-    }
-}
-
-type Governor = RateLimiter<NotKeyed, InMemoryState, TokioClock, NoOpMiddleware<Duration>>;
-
-/// What `until_n_ready` does, on the paused clock.
-async fn until_ready(governor: &Governor, cost: u32) {
-    while let Err(not_yet) = governor.check_n(NonZeroU32::new(cost).unwrap()).unwrap() {
-        sleep(not_yet.wait_time_from(governor.clock().now())).await;
-    }
-}
-
 fn backon(governors: usize, provider: Shared) -> Sender {
-    let governor = |limit: &f64| {
-        Governor::direct_with_clock(
-            Quota::per_minute(NonZeroU32::new(*limit as u32).unwrap()),
-            TokioClock(Instant::now()),
-        )
-    };
-    let governors: Arc<[Governor]> = LIMITS[..governors].iter().map(governor).collect();
+    let for_limit =
+        |limit: &f64| governor(Quota::per_minute(NonZeroU32::new(*limit as u32).unwrap()));
+    let governors: Arc<[Governor]> = LIMITS[..governors].iter().map(for_limit).collect();
     Arc::new(move |tokens| {
         let (governors, provider) = (governors.clone(), provider.clone());
         Box::pin(async move {

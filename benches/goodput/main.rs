@@ -1,10 +1,9 @@
-//! A batch under a provider's limits, in virtual time. `-- --chart` also draws `docs/goodput.svg`.
+//! A batch under a provider's limits, in virtual time.
 //!
 //! 200 workers send 2,000 requests of 200 to 8,000 tokens to a provider that allows 500 requests and
 //! 200,000 tokens a minute. The peers know each request's size, keep to stated waits and retry for
 //! ever. Our estimates are off by up to 30%.
 
-mod chart;
 mod clients;
 #[path = "../support/mod.rs"]
 mod support;
@@ -152,13 +151,6 @@ fn main() {
         {
             measure(client, twist);
         }
-    }
-    if std::env::args().any(|argument| argument == "--chart") {
-        std::fs::write(
-            concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/goodput.svg"),
-            chart::draw(&rows),
-        )
-        .unwrap();
     }
     println!(
         "{}",

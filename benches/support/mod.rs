@@ -7,6 +7,7 @@ mod common;
 pub mod faults;
 pub mod loopback;
 pub mod metered;
+pub mod paused_governor;
 pub mod workloads;
 
 pub use common::*;

@@ -48,6 +48,8 @@ pub(super) struct Inner {
     pub is_observed: AtomicBool,
     /// Whether any failure is listed, which most calls can then tell without the lock.
     pub has_failed: AtomicBool,
+    /// Whether it has any scope. A stream asks at each event, and most have none.
+    has_scope: AtomicBool,
     pub state: Mutex<State>,
 }
 
@@ -164,6 +166,7 @@ impl Call {
             is_starting: AtomicBool::new(false),
             is_observed: AtomicBool::new(!state.observers.is_empty() || !span.is_disabled()),
             has_failed: AtomicBool::new(false),
+            has_scope: AtomicBool::new(!state.scopes.is_empty()),
             span,
             state: Mutex::new(state),
         }))
@@ -267,6 +270,7 @@ impl Call {
     }
 
     pub(super) fn add_scope(&self, scope: &Scope) {
+        self.0.has_scope.store(true, Relaxed);
         self.change_bounds(|state| {
             if !state.scopes.iter().any(|known| known.is_same(scope)) {
                 state.scopes.push(scope.clone());
@@ -295,6 +299,9 @@ impl Call {
 
     /// The call's scopes, from the one at this index on.
     pub(super) fn scopes_from(&self, first: usize) -> Vec<Scope> {
+        if !self.0.has_scope.load(Relaxed) {
+            return Vec::new();
+        }
         self.0.state.lock().scopes[first..].to_vec()
     }
 

@@ -1,5 +1,6 @@
 //! Real processes on loopback, which end with the test.
 
+use std::hash::{BuildHasher, RandomState};
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -76,7 +77,9 @@ pub async fn listening_on(port: u16) {
 
 /// A new folder under cargo's target folder.
 pub fn scratch() -> PathBuf {
-    let path = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("{:x}", fastrand::u64(..)));
+    // Not `fastrand`, which a benchmark seeds.
+    let name = format!("{:x}", RandomState::new().hash_one(()));
+    let path = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name);
     std::fs::create_dir_all(&path).unwrap();
     path
 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::node::Node;
 use crate::types::error::ModelError;
 
 pub(super) const PDF: &str = "application/pdf";
@@ -74,10 +75,10 @@ impl Media<'_> {
     }
 
     /// Its link, or its bytes as a data URI.
-    pub(super) fn url(&self) -> Cow<'_, str> {
+    pub(super) fn url(&self) -> Node<'_> {
         match &self.source {
-            Source::Base64(data) => format!("data:{};base64,{data}", self.media_type).into(),
-            Source::Url(url) => Cow::Borrowed(url),
+            Source::Base64(data) => Node::Joined(vec!["data:", &self.media_type, ";base64,", data]),
+            Source::Url(url) => url.into(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! JSON that is being written. It keeps the order of keys, and borrows what it only carries.
 
 use std::borrow::Cow;
+use std::fmt;
 
 use crate::dialect::editor::{EventWriter, StreamEvent};
 use crate::dialect::framing::lines_of;
@@ -11,6 +12,8 @@ pub(super) enum Node<'a> {
     /// Valid JSON, as it was read.
     Raw(Cow<'a, str>),
     Text(Cow<'a, str>),
+    /// One text in pieces, so that large media is not copied to join them.
+    Joined(Vec<&'a str>),
     List(Vec<Node<'a>>),
     /// Keys are as they stand in JSON, with their escapes.
     Object(Vec<(&'a str, Node<'a>)>),
@@ -100,6 +103,10 @@ impl<'a> Node<'a> {
                 lines_of(json.as_bytes()).for_each(|line| out.extend_from_slice(line))
             }
             Self::Text(text) => serde_json::to_writer(out, text).expect("a vector takes all"),
+            Self::Joined(pieces) => {
+                let text = fmt::from_fn(|f| pieces.iter().try_for_each(|piece| f.write_str(piece)));
+                serde_json::to_writer(out, &format_args!("{text}")).expect("a vector takes all");
+            }
             Self::List(items) => {
                 out.push(b'[');
                 for (index, item) in items.iter().enumerate() {

@@ -1,13 +1,15 @@
-//! A batch against limits of many shapes, in virtual time, through the default stack and through backon.
+//! A batch against limits of many shapes, in virtual time, through the default stack and through its peers.
 //!
-//! There are 20,000 requests and no limit is configured. An answer takes 1 to 3 s. A 429 takes 50 ms and
-//! has no headers. backon backs off from 0.5 to 8 s, for ever, and keeps to any stated wait. Each figure
-//! is the worst of the seeds. `-- --random COUNT` runs providers that are drawn at random instead.
+//! There are 20,000 requests, and we are told no limit. An answer takes 1 to 3 s. A 429 takes 50 ms and has no
+//! headers. Each figure is the worst of the seeds. `-- --chart` also draws `docs/shapes.svg`, and `-- --random COUNT`
+//! runs providers that are drawn at random instead.
 
+mod chart;
+mod peers;
+#[path = "../support/mod.rs"]
 mod support;
 
-use backon::Retryable;
-use support::shapes::{Batch, Figures, Shape, Simulated};
+use support::shapes::{Batch, Figures, Shape};
 use support::*;
 
 const SEEDS: u64 = 12;
@@ -99,24 +101,6 @@ fn rows() -> Vec<Row> {
     ]
 }
 
-async fn with_backon(provider: Arc<Mutex<Simulated>>, tokens: u32) -> bool {
-    let attempt = || async {
-        let reply = provider.lock().unwrap().call(tokens);
-        sleep(reply.after).await;
-        if reply.is_accepted {
-            Ok(())
-        } else {
-            Err(reply.wait)
-        }
-    };
-    let backoff = endless_backoff();
-    attempt
-        .retry(backoff)
-        .adjust(|stated, own| stated.or(own))
-        .await
-        .is_ok()
-}
-
 fn worst(seeds: u64, run: impl Fn(u64) -> Figures) -> Figures {
     (0..seeds)
         .map(run)
@@ -126,10 +110,12 @@ fn worst(seeds: u64, run: impl Fn(u64) -> Figures) -> Figures {
 
 fn table() {
     println!(
-        "{:<30} {:>18} {:>13} {:>12}",
-        "Time, calls; the worst seed", "llm-tower (lost)", "backon", "target"
+        "{:<30} {:>18} {:>13} {:>13} {:>12}",
+        "Time, calls; the worst seed", "llm-tower (lost)", "backon", "told", "target"
     );
+    let cell = |time: f64, calls: f64| format!("{time:>6.2}, {calls:>5.2}");
     let mut results = serde_json::Map::new();
+    let mut for_chart = Vec::new();
     for Row {
         name,
         batch,
@@ -139,25 +125,32 @@ fn table() {
         let ours = worst(SEEDS, |seed| {
             in_virtual_time(seed, batch.through_the_stack())
         });
-        let peer = worst(PEER_SEEDS, |seed| {
-            in_virtual_time(seed, batch.run(with_backon))
+        let blind = worst(PEER_SEEDS, |seed| {
+            in_virtual_time(seed, peers::backon(&batch))
+        });
+        let told = worst(PEER_SEEDS, |seed| {
+            in_virtual_time(seed, peers::backon_told_the_limit(&batch))
         });
         let is_met = ours.lost == 0 && ours.time <= target.0 && ours.calls <= target.1;
         println!(
-            "{name:<30} {:>7.3}, {:.3} ({}) {:>6.2}, {:>5.2} {:>6.2}, {:.2} {}",
+            "{name:<30} {:>7.3}, {:.3} ({}) {} {} {} {}",
             ours.time,
             ours.calls,
             ours.lost,
-            peer.time,
-            peer.calls,
-            target.0,
-            target.1,
+            cell(blind.time, blind.calls),
+            cell(told.time, told.calls),
+            cell(target.0, target.1),
             if is_met { "" } else { "missed" },
         );
         results.insert(
             name.to_owned(),
             json!({"time": ours.time, "calls": ours.calls, "lost": ours.lost, "met": is_met}),
         );
+        for_chart.push((name, [ours, blind, told]));
+    }
+    if std::env::args().any(|argument| argument == "--chart") {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/shapes.svg");
+        std::fs::write(path, chart::draw(&for_chart)).unwrap();
     }
     println!("{}", Value::from(results));
 }
