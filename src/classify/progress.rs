@@ -62,9 +62,11 @@ impl Progress {
 
         // vLLM can put a running count on every event, which says nothing of the end.
         let has_usage = event.counts.output.is_some_and(|tokens| tokens > 0);
-        let is_running_count = event.has_content() && self.counts.usage().is_some();
-        self.ends_in_usage = has_usage && !is_running_count;
-        self.counts.update(event.counts);
+        let is_running_count = || event.has_content() && self.counts.usage().is_some();
+        self.ends_in_usage = has_usage && !is_running_count();
+        if event.counts != Counts::default() {
+            self.counts.update(event.counts);
+        }
         self.tokens = self
             .tokens
             .saturating_add(event.tokens().max(event.has_content().into()));

@@ -2,9 +2,11 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use tokio::task::unconstrained;
 use tokio::time::{Instant, Sleep};
 
 /// Stands for "never" while staying safe to add to an instant.
@@ -28,22 +30,34 @@ pub(crate) fn rounded(duration: Duration) -> impl fmt::Display {
 
 /// A timer that costs nothing until something has to wait for it.
 #[derive(Debug, Default)]
-pub(crate) struct Alarm(Option<Pin<Box<Sleep>>>);
+pub(crate) struct Alarm {
+    sleep: Option<Pin<Box<Sleep>>>,
+    /// Whom it is set to wake.
+    waker: Option<Waker>,
+}
 
 impl Alarm {
     pub(crate) fn poll_at(&mut self, at: Instant, cx: &mut Context<'_>) -> Poll<()> {
         let sleep = self
-            .0
+            .sleep
             .get_or_insert_with(|| Box::pin(tokio::time::sleep_until(at)));
+        let wakes_caller = self
+            .waker
+            .as_ref()
+            .is_some_and(|waker| waker.will_wake(cx.waker()));
         // A time that moves later, as a stream's does with each event, is only set once the earlier one has come.
         if at < sleep.deadline() {
             sleep.as_mut().reset(at);
+        } else if wakes_caller && !sleep.is_elapsed() {
+            return Poll::Pending;
         }
-        ready!(sleep.as_mut().poll(cx));
+        self.waker = Some(cx.waker().clone());
+        // A task that has used up its turn must still leave its waker with the timer.
+        ready!(unconstrained(sleep.as_mut()).poll_unpin(cx));
         if sleep.deadline() == at {
             return Poll::Ready(());
         }
         sleep.as_mut().reset(at);
-        sleep.as_mut().poll(cx)
+        unconstrained(sleep.as_mut()).poll_unpin(cx)
     }
 }
