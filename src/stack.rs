@@ -30,7 +30,9 @@ use crate::types::target::Target;
 #[cfg(feature = "validate")]
 use crate::validate::layer::ValidateLayer;
 
-/// All the layers in the right order, for HTTP: Observe, [yours for each call](Self::per_call), Tenant, Hedge,
+/// The whole stack as one layer, for HTTP. Start here, unless you want to choose the layers yourself.
+///
+/// From the top, they are Observe, [yours for each call](Self::per_call), Tenant, Hedge,
 /// Fallback, Compact, Validate, Retry, Translate, Mend, CircuitBreaker, RateLimit, Budget,
 /// [yours for each attempt](Self::per_attempt), Authorize and Classify.
 ///
@@ -78,7 +80,7 @@ impl Default for StackLayer {
 }
 
 impl StackLayer {
-    /// The five layers with their defaults, on these routes.
+    /// The default stack, on these routes.
     pub fn new(routes: impl Into<Routes>) -> Self {
         Self {
             observe: ObserveLayer::default(),

@@ -23,16 +23,19 @@ use crate::types::kind_defaults::Effect;
 use crate::types::state_map::LastUsed;
 use crate::types::target::Target;
 
-/// Keeps a circuit for each target, and refuses calls at once while it is open.
+/// Stops calling a target that keeps failing, so that calls go to a backup without waiting for it.
 ///
-/// A streak of 5 failures opens it, or a longer one where the recent error rate makes 5 likely. One
-/// probe at a time then passes, and two successes close it. It holds back only requests like those that
-/// failed: the same ones until three have, and then all of about their size.
+/// Each target has a circuit. Five failures in a row open it, or more if the target often has scattered errors.
+/// While it is open, calls are refused at once with the code `circuit_open`. After 1 s, doubling to 30 s, one call is
+/// let through as a probe. Two probes that pass close the circuit.
 ///
-/// Put it below Fallback. Above, no target is chosen yet, so it has one circuit for a whole route.
+/// One bad request cannot shut a healthy target. Until three different requests have failed, only those are held
+/// back. After that, all requests of about their size are.
 ///
-/// Clones, and all services made from them, share the circuits. Each setter starts afresh, so take the
-/// [`handle`](Self::handle) last.
+/// Put it below Fallback and Retry. Above Fallback no target is chosen yet, so a whole route would have one circuit.
+///
+/// Clones, and all services made from them, share the circuits. Each setter makes new ones, so take the
+/// [`handle`](Self::handle) after the last.
 ///
 /// ```
 /// use llm_tower::{CircuitBreakerLayer, CircuitState, Target};

@@ -24,14 +24,15 @@ use crate::types::price::Price;
 use crate::types::target::{ByTarget, Target};
 use crate::types::usage::Usage;
 
-/// Refuses calls that could take a [`Budget`] past its cap, with the kind `budget_exceeded`.
+/// Caps the tokens or the money that calls may spend. A call that could take a [`Budget`] past its cap is refused with
+/// the kind `budget_exceeded`.
 ///
-/// Each attempt holds the most that it may cost and then settles from its usage, so concurrent calls
-/// cannot overshoot together. A call that would fit once other holds have settled waits for them.
+/// Before an attempt is sent, the most that it may cost is set aside. When it ends, that is replaced with what it did
+/// cost. So calls that run together cannot pass a cap between them. A call that would fit once others have ended waits
+/// for them. A budget of money needs a [`price`](Self::price) for each target.
 ///
-/// Put it below Retry, so that every attempt is counted, and below the
-/// limiter, so that calls in its queue hold nothing. Clones, and all services made from them, share the
-/// accounts.
+/// Put it below Retry, so that it counts every attempt. Put it below the limiter too, so that queued calls tie up
+/// nothing. Clones, and all services made from them, share the accounts.
 ///
 /// ```
 /// use llm_tower::budget::{Budget, Price};

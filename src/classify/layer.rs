@@ -21,8 +21,17 @@ use crate::dialect::reader::FormatReader;
 use crate::types::error::ModelError;
 use crate::types::usage::Usage;
 
-/// Turns every failure, whatever its status, into a [`ModelError`] of the right [`Kind`](crate::Kind),
-/// and times each attempt. It sits directly on your service, below all other layers.
+/// Reads each response, and turns every failure into a [`ModelError`] of the right [`Kind`](crate::Kind). The other
+/// layers act on that kind.
+///
+/// It goes by the body as well as the status. So it tells an empty account from a throttle, and finds errors inside a
+/// 200 or a stream. It holds a stream back until its first content, so that an early failure can still be retried. It
+/// also enforces each attempt's [timeouts](Self::timeouts), and reads the usage that limits and budgets need.
+///
+/// Add rules of your own with [`classifier`](Self::classifier). For a client that returns types of its own in the place
+/// of HTTP responses, start from [`typed`](Self::typed).
+///
+/// Put it directly on your service, below all other layers.
 ///
 /// ```
 /// use llm_tower::{ClassifyLayer, Kind, ModelRequest};

@@ -18,10 +18,14 @@ use crate::types::kind::Kind;
 use crate::types::payload::HttpRequest;
 use crate::types::usage::Estimate;
 
-/// On `context_length`, has a [`Compactor`] shrink the request and tries the same target again.
+/// Recovers from a conversation that is too long for the model. When a call fails with `context_length`, a
+/// [`Compactor`] shrinks the request, and the same target is tried again, up to three times.
 ///
-/// Put it between Fallback and Retry. The next target still starts from the whole conversation, and
-/// [`ModelResponse::compacted_body`](crate::ModelResponse::compacted_body) lets the caller keep what was sent.
+/// If that does not help, the next target starts from the whole conversation. After a success, keep
+/// [`ModelResponse::compacted_body`](crate::ModelResponse::compacted_body) as your conversation, or each later turn
+/// will overflow again.
+///
+/// Put it between Fallback and Retry.
 ///
 /// ```
 /// use llm_tower::compact::{CompactLayer, DropOldest};

@@ -19,14 +19,18 @@ use crate::types::kind::Kind;
 use crate::types::payload::HttpRequest;
 use crate::types::target::Target;
 
-/// Sends each request along its [`Route`](crate::Route) until a target answers.
+/// Sends each request along its [`Route`](crate::Route), one target after another, until one of them answers.
 ///
-/// While another target is usable, the layers below wait at most 5 s for this one. When none is, the
-/// call waits for whichever frees soonest. If all fail, the caller gets the first target's failure with
-/// every attempt attached. A request that names a real target and no route goes to that target.
+/// The request's `model` names its route. A request that has a full URL and names no route goes to that URL. If every
+/// target fails, you get the first one's error, and its [`attempts`](crate::ModelError::attempts) list the rest.
 ///
-/// When an attempt seems to hang, the next target starts beside it, and the first content wins. Both may
-/// be billed: see [`Route::race`](crate::Route::race).
+/// A call waits at most 5 s for a busy target while the route has another that is usable. When it has none, the call
+/// waits for whichever will be free first.
+///
+/// When an attempt seems to hang, the next target starts beside it, and the first to send content wins. Both may be
+/// billed: see [`Route::race`](crate::Route::race).
+///
+/// Put it above Retry, the breaker and the limiter, so that they work on one target at a time.
 ///
 /// ```
 /// use llm_tower::{FallbackLayer, Provider, Route, Routes};

@@ -29,11 +29,13 @@ const RESERVE: f64 = 10.0;
 const ANSWERS_FOR_P95: usize = 20;
 const DEFAULT_MAX_SHARE: f64 = 0.1;
 
-/// If no first token has come in time, starts the route's next target too. The first content wins and
-/// the loser is cancelled.
+/// Shortens the slowest calls. If a target's first token is late, it starts the route's next target too. The first to
+/// send content wins, and the other is cancelled.
 ///
-/// Put it above [`FallbackLayer`](crate::FallbackLayer); with none below, it calls the same target twice.
-/// A hedge passes through the layers below like any attempt, so limits, budgets and the attempt cap count it.
+/// By default a token is late if it takes longer than in 95% of the target's last 400 answers. Both attempts can be
+/// billed, so at most a tenth of calls are hedged. Limits, budgets and the call's cap on attempts count each hedge.
+///
+/// Put it above [`FallbackLayer`](crate::FallbackLayer). With none below it, it calls the same target twice.
 ///
 /// ```
 /// use std::time::Duration;

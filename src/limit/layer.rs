@@ -26,17 +26,17 @@ use crate::types::state_map::LastUsed;
 use crate::types::target::Target;
 use crate::types::usage::Estimate;
 
-/// Holds each call in its target's queue until there is room for it.
+/// Keeps calls within a provider's rate limits. Each call waits in its target's queue until there is room for it.
 ///
-/// It needs no settings: it learns limits from headers and from 429s, whatever their shape. Configured
-/// [`Limits`] are ceilings on top of that. Tenants take turns, and a call waits for as long as the queue
-/// moves, so a service should give its requests a [timeout](ModelRequest::with_timeout).
+/// It needs no settings, since it learns the limits from response headers and from 429s. Any [`Limits`] that you set
+/// hold as well. Tenants take turns in the queue. A call waits for as long as the queue keeps moving, so a service
+/// should give its requests a [timeout](ModelRequest::with_timeout). One that cannot start in time is refused at once.
 ///
-/// Put it below Fallback. Above, no target is chosen yet, so it limits a whole route, and a call to a
-/// route whose targets have [limits of their own](Self::limit) fails with the code `misplaced_layer`.
+/// Put it below Fallback and Retry, so that it counts every attempt. Above Fallback no target is chosen yet, so it
+/// would limit a whole route. If it has [limits for one target](Self::limit) there, calls fail with `misplaced_layer`.
 ///
-/// Clones, and all services made from them, share the limits. Each setter starts afresh, so take the
-/// [`handle`](Self::handle) last.
+/// Clones, and all services made from them, share the limits and the queues. Each setter makes new ones, so take the
+/// [`handle`](Self::handle) after the last.
 ///
 /// ```
 /// use llm_tower::limit::{Limits, Rate};

@@ -9,7 +9,10 @@ use crate::call::hook::contain;
 use crate::call::layer::inner_accessors;
 use crate::call::request::ModelRequest;
 
-/// Sends every call's [`Event`]s to an [`Observer`]. Put it above all the other layers.
+/// Tells an [`Observer`] what happens to each call, as [`Event`]s: retries, fallbacks, waits, changes of circuits, and
+/// each attempt's usage and cost. Use it for progress messages, metrics and logs of costs.
+///
+/// Put it above all the other layers.
 ///
 /// ```
 /// use llm_tower::{Event, observe::ObserveLayer};

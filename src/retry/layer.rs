@@ -16,14 +16,33 @@ use crate::types::error::ModelError;
 
 const DEFAULT_RETRIES_PER_REQUEST: f64 = 0.3;
 
-/// Retries what is worth retrying, after the wait that the provider states or a backoff.
+/// Tries the same target again after a failure that may pass, such as a throttle, an overload or a broken connection.
 ///
-/// Clones, and all services made from them, share one retry budget per target.
+/// A failure's [`Kind`](crate::Kind) decides how many attempts it gets. An empty account or a bad request gets only one.
+/// The delay starts at 200 ms and doubles up to 30 s, and is never shorter than a wait that the provider states. By
+/// default a call has 12 attempts and 20 minutes in all. A [`RetryPolicy`](super::RetryPolicy) changes all of these.
+///
+/// Retries must not multiply the load on a provider that is down, so each target has a [budget](Self::budget) of them.
+/// Clones of this layer, and all services made from them, share it.
+///
+/// Put it below Fallback, and above the breaker, the limiter and Classify.
 ///
 /// ```
-/// use llm_tower::RetryLayer;
+/// use llm_tower::testing::{Answer, ScriptedProvider};
+/// use llm_tower::{ClassifyLayer, ModelRequest, RetryLayer};
+/// use tower::{ServiceBuilder, ServiceExt};
 ///
-/// let layer = RetryLayer::default().budget(0.2).learning();
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() -> Result<(), tower::BoxError> {
+/// let provider = ScriptedProvider::default().script("small", [Answer::error(503, "Busy"), Answer::text("Hi")]);
+/// let client = ServiceBuilder::new()
+///     .layer(RetryLayer::default())
+///     .layer(ClassifyLayer::default())
+///     .service(provider.clone());
+///
+/// let body = serde_json::json!({"model": "small"});
+/// client.oneshot(ModelRequest::json("https://example.com/v1/chat/completions", &body)?).await?;
+/// assert_eq!(provider.calls("small"), 2);
+/// # Ok(()) }
 /// ```
 #[derive(Clone)]
 pub struct RetryLayer {

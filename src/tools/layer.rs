@@ -11,8 +11,11 @@ use crate::call::layer::inner_accessors;
 use crate::call::scope::Scope;
 use crate::retry::strategy::Strategy;
 
-/// [`ToolBreakers`] over any tool service. A refused call fails with a [`Blocked`](super::Blocked). A call whose
-/// [`Scope`] ends is dropped, and fails with that scope's [`ModelError`](crate::ModelError).
+/// Stops an agent from calling a tool that keeps failing. It puts [`ToolBreakers`] around any service that runs tools.
+///
+/// You give it two functions: one names a call's tool, and one says how a result turned out. While a tool's circuit is
+/// open, calls to it fail with a [`Blocked`](super::Blocked), which you can show to the model. A call whose [`Scope`]
+/// ends is dropped, and fails with that scope's [`ModelError`](crate::ModelError).
 ///
 /// ```
 /// use llm_tower::tools::{Outcome, ToolBreakers, ToolLayer};

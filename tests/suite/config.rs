@@ -193,9 +193,9 @@ async fn pools_detours_and_hedging_take_effect() {
 
 #[test]
 fn the_reference_in_the_docs_is_a_valid_file() {
-    let reference = include_str!("../../docs/configuration.md")
-        .split("```toml\n")
-        .skip(1);
+    let page = include_str!("../../docs/configuration.md");
+    let (_, reference) = page.split_once("## Providers").unwrap();
+    let reference = reference.split("```toml\n").skip(1);
     let file: String = reference
         .filter_map(|block| block.split("```").next())
         .filter(|block| !block.contains("[redis]"))
