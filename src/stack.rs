@@ -302,7 +302,7 @@ impl StackLayer {
         self.limit.handle()
     }
 
-    /// A view of the budgets, if there are any.
+    /// A view of the budgets. `None` if neither this stack nor one that it inherits from has had any.
     pub fn accounts(&self) -> Option<Accounts> {
         self.budget.as_ref().map(BudgetLayer::handle)
     }

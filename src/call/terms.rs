@@ -22,6 +22,8 @@ pub struct Terms {
     pub(crate) tokens: Option<Rate>,
     pub(crate) concurrency: Option<u32>,
     keys: Vec<(String, String)>,
+    /// They were looked up for other routes than the request is on, whose providers may differ.
+    pub(crate) is_borrowed: bool,
 }
 
 impl Terms {
@@ -64,8 +66,8 @@ impl Terms {
     /// Has the [`Provider`](crate::Provider) of this name called with the tenant's key, in the place of its own key
     /// or credentials. The key gets its own circuits and limits.
     ///
-    /// If no route has a provider of this name, the tenant is served only where it has a key of its own. Other
-    /// targets refuse it with `unknown_provider`, so a misspelling never sends its calls to your account.
+    /// It applies to requests that take a route. If no route has a provider of this name, only providers for which
+    /// the tenant has keys will serve it. Others refuse with `unknown_provider`, so a misspelling costs you nothing.
     pub fn key(mut self, provider: impl Into<String>, key: &str) -> Result<Self, ConfigError> {
         self.keys
             .push((provider.into(), checked_key(key)?.to_owned()));

@@ -97,7 +97,9 @@ impl Summarize {
             request = request.with_tenant(tenant);
         }
         if let Some(terms) = caller.terms() {
-            request.extensions_mut().insert(Arc::new(terms.clone()));
+            let mut terms = terms.clone();
+            terms.is_borrowed = true;
+            request.extensions_mut().insert(Arc::new(terms));
         }
         let mut response = self.client.clone().oneshot(request).await?;
         let body = response.body_mut().bytes().await?;

@@ -76,6 +76,7 @@ fn add(mut limits: Limits, amounts: Amounts, seconds: f64, bursts: [Option<Count
                 limits,
                 Rate {
                     amount,
+                    period: seconds,
                     per_second: amount / seconds,
                     burst,
                 },

@@ -37,8 +37,9 @@ const TIMELY_ANSWER: f64 = 0.2;
 const UNRELIABLE_SCORE: f64 = 2.0;
 const DOUBTFUL_SCORE: f64 = 5.0;
 const HIGHEST_SCORE: f64 = 12.0;
-/// After a call has missed its deadline, the target is not trusted with one for this many calls.
-const CALLS_AFTER_A_MISS: u32 = 50;
+/// After a call has missed its deadline, the target is not trusted with one for this many calls. Many more would
+/// let one straggler drive all calls from a target that needs most of their time.
+const CALLS_AFTER_A_MISS: u32 = 5;
 /// For how long a timeout shows that this target hangs, and a false alarm that it only straggles.
 const MEMORY: Duration = Duration::from_secs(30 * 60);
 /// One attempt alone shows silence after this many times the slowest answer, and at least this long.

@@ -167,7 +167,7 @@ impl<P: 'static> Router<P> {
         destination: &Destination<P>,
         request: &ModelRequest<P>,
     ) -> Result<(), ModelError> {
-        let Some(terms) = request.terms() else {
+        let Some(terms) = request.terms().filter(|terms| !terms.is_borrowed) else {
             return Ok(());
         };
         let provider = destination.target().provider();

@@ -66,11 +66,11 @@ impl<P> Routes<P> {
         self.all.iter().flat_map(|route| &route.destinations)
     }
 
-    /// The name of each [`Provider`](crate::Provider), once for each of its targets.
+    /// The providers whose requests we or a hook address, once for each of their targets.
     pub(super) fn providers(&self) -> impl Iterator<Item = &str> {
         let addressed = self
             .destinations()
-            .filter(|destination| destination.api.is_some());
+            .filter(|destination| destination.api.is_some() || destination.has_hooks);
         addressed.map(|destination| destination.target().provider())
     }
 

@@ -100,16 +100,8 @@ impl Meters {
 
 impl Meter {
     fn is_idle(&mut self, now: Instant) -> bool {
-        let is_full = |bucket: &mut Bucket| {
-            bucket.refill(now);
-            bucket.level >= bucket.rate.burst
-        };
-        self.in_flight == 0
-            && self
-                .requests
-                .iter_mut()
-                .chain(&mut self.tokens)
-                .all(is_full)
+        let mut buckets = self.requests.iter_mut().chain(&mut self.tokens);
+        self.in_flight == 0 && buckets.all(|bucket| bucket.is_unused(now))
     }
 }
 

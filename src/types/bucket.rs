@@ -19,6 +19,8 @@ const LONG_WINDOW_SECONDS: f64 = 600.0;
 pub struct Rate {
     pub(crate) amount: f64,
     pub(crate) per_second: f64,
+    /// In seconds.
+    pub(crate) period: f64,
     pub(crate) burst: f64,
 }
 
@@ -26,9 +28,11 @@ impl Rate {
     /// `amount` in each `period`, all of which may be used at once. An amount of 0 admits nothing.
     pub fn new(amount: u64, period: Duration) -> Self {
         let amount = amount as f64;
+        let period = period.as_secs_f64().max(1e-9);
         Self {
             amount,
-            per_second: amount / period.as_secs_f64().max(1e-9),
+            period,
+            per_second: amount / period,
             burst: amount,
         }
     }
@@ -52,23 +56,20 @@ impl Rate {
         }
     }
 
-    pub(crate) fn period_seconds(&self) -> f64 {
-        self.amount / self.per_second
-    }
-
     pub(crate) fn has_period_of(&self, other: Self) -> bool {
-        (self.period_seconds() - other.period_seconds()).abs() < 1e-6
+        (self.period - other.period).abs() < 1e-6
     }
 
     /// Whether it is an allowance that can be spent, and not only a speed.
     pub(crate) fn has_long_window(&self) -> bool {
-        self.period_seconds() > LONG_WINDOW_SECONDS
+        self.period > LONG_WINDOW_SECONDS
     }
 
     /// The rate of a bucket of this size.
     pub(crate) const fn refilling(capacity: f64, per_second: f64) -> Self {
         Self {
             amount: capacity,
+            period: capacity / per_second,
             per_second,
             burst: capacity,
         }
@@ -123,6 +124,12 @@ impl Bucket {
         let until = hidden.map_or_else(refilled_at, |(_, until)| until);
         self.hidden_use = (excess > TOLERANCE).then_some((excess, until));
         self.rate = rate;
+    }
+
+    /// Whether forgetting it would change nothing.
+    pub(crate) fn is_unused(&mut self, now: Instant) -> bool {
+        self.refill(now);
+        self.level >= self.rate.burst && self.hidden_use.is_none_or(|(_, until)| now >= until)
     }
 
     /// Takes `amount` if the bucket holds it, and says whether it did.

@@ -233,6 +233,22 @@ async fn a_slowdown_costs_a_rare_caller_only_the_few_calls_that_reveal_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_missed_deadline_does_not_drive_calls_from_a_slow_and_healthy_target() {
+    let answer = |it: &llm_tower::testing::Received| match it.number {
+        0..5 => status(400),
+        100 => Answer::silence(),
+        _ => ok().after(secs(6)),
+    };
+    let provider = primary([])
+        .respond("a", answer)
+        .script("b", [ok().after(secs(3))]);
+    let client = stack("ab").layer(provider.clone());
+    let send_one = |number| is_served(&client, numbered(number).with_timeout(secs(8)));
+    at_intervals(secs(2), 400, send_one).await;
+    assert!(provider.calls("b") <= 20, "{}", provider.calls("b"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_target_that_needs_most_of_the_deadline_is_back_in_use_after_a_hang() {
     for seed in SEEDS {
         fastrand::seed(seed);

@@ -155,6 +155,10 @@ async fn lowering_a_limit_and_raising_it_again_refills_nothing() {
     assert_eq!(served(8).await, 8);
     running.reload(daily(1));
     assert_eq!(served(1).await, 0);
+    let shut =
+        RateLimitLayer::default().limit(target("a"), Limits::default().requests(Rate::per_day(0)));
+    running.reload(daily(1).limiter(|_| shut));
+    assert_eq!(served(1).await, 0);
     running.reload(daily(10));
     assert_eq!(served(10).await, 2);
 }

@@ -187,10 +187,20 @@ async fn a_lookup_that_fails_or_hangs_sends_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_summary_needs_no_slot_of_its_own() {
+async fn a_summary_needs_no_slot_or_key_of_its_own() {
     let provider = primary([overflow(), ok()]);
-    let stack = with_terms(stack("a"), |_| Terms::default().concurrency(1));
-    let summarize = compact::Summarize::new(stack.layer(provider.clone()), "chat");
+    let terms = |_: &str| {
+        Terms::default()
+            .concurrency(1)
+            .key("own", "key-tenant")
+            .unwrap()
+    };
+    let summarize = compact::Summarize::new(
+        with_terms(stack("a"), terms).layer(provider.clone()),
+        "chat",
+    );
+    let own = Provider::new("own", "http://own/v1").unwrap();
+    let stack = with_terms(StackLayer::new(Route::new([own.model("a")])), terms);
     let client = stack
         .compact(compact::CompactLayer::new(summarize))
         .layer(provider);

@@ -32,6 +32,7 @@ async fn arguments_that_are_not_json_are_sampled_again_unless_the_cap_cut_them()
     for (arguments, finish, is_resampled) in [
         (r#"{"city": "Os"#, "tool_calls", true),
         (r#"{"city": "Os"#, "length", false),
+        (r#"{"city": "Os"#, "other", true),
         ("", "tool_calls", false),
     ] {
         let message = calling("f", arguments, finish);
@@ -52,6 +53,19 @@ async fn arguments_that_are_not_json_are_sampled_again_unless_the_cap_cut_them()
             );
             assert!(drain(response.body_mut()).await.1.is_none());
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_piece_of_a_buffered_call_is_checked_however_alike_they_look() {
+    let piece = |text: &str| json!({"choices": [{"delta": {"tool_calls": [{"index": 0, "function": {"arguments": text}}]}}]});
+    for (last, attempts) in [("]}", 0), ("}", 1)] {
+        let opening = json!({"choices": [{"delta": calling("f", r#"{"a":["#, "")}]});
+        let pieces = ["1,", "2,", "3,", "4", last].map(piece);
+        let words = Answer::partial_stream(["Let", " me", " see"]).event(opening);
+        let answer = pieces.into_iter().fold(words, Answer::event).finish();
+        let response = call(&buffered(stack("a")).layer(primary([answer, ok()]))).await;
+        assert_eq!(response.unwrap().attempts().len(), attempts);
     }
 }
 

@@ -56,6 +56,8 @@ pub(super) enum Finish {
     Stop,
     StopSequence,
     Length,
+    /// It stopped early, and not at the output cap. No format but its own has a closer word for that than the cap's.
+    Unfinished,
     Refused,
 }
 
@@ -201,8 +203,7 @@ impl Answer {
             | "model_context_window_exceeded"
             | "continuation"
             | "server_timeout" => Finish::Length,
-            // The answer is not whole, and no other format has a closer word for that.
-            "pause_turn" | "other" => Finish::Length,
+            "pause_turn" | "other" => Finish::Unfinished,
             "stop_sequence" => Finish::StopSequence,
             "refusal"
             | "content_filter"
@@ -247,7 +248,11 @@ impl Answer {
 
     /// Whether the caller is now to run tools.
     pub(super) fn awaits_tools(&self) -> bool {
-        self.has_calls() && matches!(self.finish, Finish::Stop | Finish::StopSequence)
+        self.has_calls()
+            && matches!(
+                self.finish,
+                Finish::Stop | Finish::StopSequence | Finish::Unfinished
+            )
     }
 
     /// All blocks of one kind, as one text.

@@ -122,7 +122,7 @@ fn finish_reason(answer: &Answer) -> &'static str {
     match answer.finish {
         _ if answer.awaits_tools() => "tool_calls",
         Finish::Stop | Finish::StopSequence => "stop",
-        Finish::Length => "length",
+        Finish::Length | Finish::Unfinished => "length",
         Finish::Refused => "content_filter",
     }
 }

@@ -73,7 +73,7 @@ fn stop_reason(answer: &Answer) -> &'static str {
         _ if answer.awaits_tools() => "tool_use",
         Finish::Stop => "end_turn",
         Finish::StopSequence => "stop_sequence",
-        Finish::Length => "max_tokens",
+        Finish::Length | Finish::Unfinished => "max_tokens",
         Finish::Refused => "content_filtered",
     }
 }

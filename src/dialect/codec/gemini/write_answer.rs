@@ -68,7 +68,7 @@ fn last_chunk<'a>(answer: &'a Answer, mut parts: Vec<Node<'a>>) -> Node<'a> {
     }
     let finish_reason = match answer.finish {
         Finish::Stop | Finish::StopSequence => "STOP",
-        Finish::Length => "MAX_TOKENS",
+        Finish::Length | Finish::Unfinished => "MAX_TOKENS",
         Finish::Refused => "SAFETY",
     };
     chunk(answer, parts, Some(finish_reason)).with("usageMetadata", usage(answer.usage))

@@ -200,7 +200,7 @@ fn part<'a>(block: &Block, text: &'a str) -> Node<'a> {
 fn why_incomplete(answer: &Answer) -> Option<&'static str> {
     match answer.finish {
         Finish::Stop | Finish::StopSequence => None,
-        Finish::Length => Some("max_output_tokens"),
+        Finish::Length | Finish::Unfinished => Some("max_output_tokens"),
         Finish::Refused => Some("content_filter"),
     }
 }
