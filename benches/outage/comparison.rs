@@ -11,6 +11,7 @@ use crate::support::*;
 const DEADLINE: Duration = secs(8);
 const HEALTHY: Duration = secs(60);
 const SEEDS: u64 = 5;
+const MANY_SEEDS: u64 = 1_000;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -19,8 +20,8 @@ enum Fault {
     Hang,
     /// 40% of calls hang.
     PartialHang,
-    /// Answers take four times as long.
-    Slowdown,
+    /// Answers take this many times as long.
+    Slowdown(u32),
     /// It hangs for 15 s, works for 10 s, gives 503s for 15 s, works for 10 s, and so on.
     Flapping,
 }
@@ -32,7 +33,7 @@ impl Fault {
             Self::Clean503 => Some(status(503).after(secs(2))),
             Self::Hang => Some(Answer::silence()),
             Self::PartialHang => (fastrand::f64() < 0.4).then(Answer::silence),
-            Self::Slowdown => Some(ok().after(4 * usual_latency())),
+            Self::Slowdown(factor) => Some(ok().after(factor * usual_latency())),
             Self::Flapping => match lasted.as_secs() % 50 {
                 0..15 => Some(Answer::silence()),
                 25..40 => Some(status(503).after(ms(50))),
@@ -133,7 +134,7 @@ pub fn run() -> bool {
         Fault::Clean503,
         Fault::Hang,
         Fault::PartialHang,
-        Fault::Slowdown,
+        Fault::Slowdown(4),
         Fault::Flapping,
     ] {
         for gap in [secs(10), ms(200), ms(10)] {
@@ -151,5 +152,22 @@ pub fn run() -> bool {
             println!("{row:<22} {:<22} {}  {tuning:?}", ours.cell(), peer.cell());
         }
     }
+    print_rare_losses();
     serves_as_many
+}
+
+/// Where calls are few, only a missed deadline may reveal a slowdown. A few seeds would not show that.
+fn print_rare_losses() {
+    println!("Slowdowns with few calls, in {MANY_SEEDS} runs");
+    for (factor, gap) in [(4, secs(10)), (3, secs(10)), (4, secs(60))] {
+        let run = |seed| in_virtual_time(seed, measure(Fault::Slowdown(factor), gap, None));
+        let lost: Vec<f64> = (0..MANY_SEEDS)
+            .map(|seed| 100.0 * (1.0 - run(seed).served))
+            .collect();
+        let mean = lost.iter().sum::<f64>() / lost.len() as f64;
+        let worst = quantile(lost, 1.0);
+        println!(
+            "  {factor} times slower, one call in {gap:?}: {mean:.2}% lost, and {worst:.1}% at worst"
+        );
+    }
 }
