@@ -20,6 +20,7 @@ pub(super) struct Outline {
 }
 
 impl Outline {
+    #[cfg(feature = "translate")]
     pub(super) fn of(messages: Json<'_>) -> Self {
         let mut outline = Self::default();
         for (key, value) in messages.items().into_iter().flat_map(Json::entries) {
@@ -107,6 +108,7 @@ pub(super) struct ToolsOutline {
     pub is_unusual: bool,
 }
 
+#[cfg(feature = "translate")]
 impl ToolsOutline {
     pub(super) fn of(tools: Json<'_>) -> Self {
         let mut fields = tools.items().into_iter().flat_map(Json::entries);
