@@ -26,7 +26,7 @@ pub(super) struct Ceilings {
 pub(super) struct Forecast {
     /// The most that it costs for all that can be seen in the request. It starts only if this fits.
     pub bounded: Usage,
-    /// The same, with the most that input of unknown size may add. This is what it holds.
+    /// The same, with the most that input or output of unknown size may add. This is what it holds.
     pub most: Usage,
     estimate: Estimate,
     is_open_ended: bool,
@@ -54,9 +54,12 @@ impl Forecast {
             input
         };
         let output = estimate.output_cap.unwrap_or(ceilings.output);
+        let most_output = estimate
+            .output_cap
+            .unwrap_or(output.max(typical.longest_output()));
         Self {
             bounded: at_dearest(input, output, extras.cache_writes),
-            most: at_dearest(most_input, output, extras.cache_writes),
+            most: at_dearest(most_input, most_output, extras.cache_writes),
             estimate,
             is_open_ended,
             is_stream: extras.is_stream,

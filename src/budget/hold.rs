@@ -4,7 +4,8 @@
 //! calls in flight together cannot pass a cap between them.
 //!
 //! A document can be of any size, so its hold may be larger than the whole cap. Such a call starts if the
-//! rest of it fits, and its hold then keeps others waiting. So one call at most passes the cap.
+//! rest of it fits, and its hold then keeps others waiting. So one call at most passes the cap. The same goes
+//! for a request with no output cap, to a target that has been writing long answers.
 
 use std::sync::Arc;
 

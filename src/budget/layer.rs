@@ -70,7 +70,8 @@ impl BudgetLayer {
         self
     }
 
-    /// Sets the output tokens to hold for a request that has no output cap. Default: 4,096.
+    /// Sets the output tokens to hold for a request that has no output cap. If the target has lately written
+    /// a longer answer, that length is held instead. Default: 4,096.
     #[must_use]
     pub fn max_output(mut self, tokens: u32) -> Self {
         Arc::make_mut(&mut self.0).ceilings.output = tokens;

@@ -1,11 +1,12 @@
 //! What a target's calls usually use, which stands in where one reports nothing.
 //!
-//! Each figure is the ratio of two running sums, in which older answers count for less.
+//! Most figures are the ratio of two running sums. In all of them, older answers count for less.
 
 use crate::types::usage::Usage;
 
 /// About how many answers are remembered.
 const WINDOW: f64 = 50.0;
+const FADING: f64 = 1.0 - 1.0 / WINDOW;
 /// The output that is expected of a target which has not answered yet.
 const FIRST_OUTPUT: f64 = 256.0;
 /// Estimates are corrected by at most this factor, either way.
@@ -19,9 +20,8 @@ struct Ratio {
 
 impl Ratio {
     fn add(&mut self, part: u32, whole: u32) {
-        let fading = 1.0 - 1.0 / WINDOW;
-        self.part = self.part * fading + f64::from(part);
-        self.whole = self.whole * fading + f64::from(whole);
+        self.part = self.part * FADING + f64::from(part);
+        self.whole = self.whole * FADING + f64::from(whole);
     }
 
     fn or(self, default: f64) -> f64 {
@@ -41,6 +41,7 @@ pub(super) struct Typical {
     cache_writes: Ratio,
     hour_cache_writes: Ratio,
     output: Ratio,
+    longest_output: f64,
     /// Above 1 where a model reasons without showing it.
     output_per_seen: Ratio,
 }
@@ -57,6 +58,7 @@ impl Typical {
         self.hour_cache_writes
             .add(usage.hour_cache_write, usage.input);
         self.output.add(usage.output, 1);
+        self.longest_output = (self.longest_output * FADING).max(usage.output.into());
         if output_seen > 0 {
             self.output_per_seen.add(usage.output, output_seen);
         }
@@ -86,6 +88,10 @@ impl Typical {
 
     pub(super) fn output(&self) -> u32 {
         self.output.or(FIRST_OUTPUT).round() as u32
+    }
+
+    pub(super) fn longest_output(&self) -> u32 {
+        self.longest_output as u32
     }
 
     /// The part of the usual output that is never shown.

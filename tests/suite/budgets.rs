@@ -49,6 +49,17 @@ async fn a_request_with_no_output_cap_holds_the_configured_maximum() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn answers_longer_than_the_default_hold_pass_a_cap_by_one_call_at_most() {
+    let stack = budgeted("a", Budget::tokens("cap", 100_000));
+    let client = stack.layer(primary([using(10, 30_000).after(secs(1))]));
+    send(&client, request()).await.unwrap();
+
+    let outcomes = join_all((0..20).map(|_| send(&client, request()))).await;
+    assert_eq!(outcomes.iter().flatten().count(), 3);
+    assert_eq!(spent(&stack).await, 120_040.0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn rejections_are_free_and_a_broken_answer_is_charged_as_far_as_it_got() {
     let failing_after = |tokens: &[&'static str]| {
         Answer::partial_stream(tokens.to_vec()).event(json!({"error": "Busy"}))
