@@ -66,16 +66,20 @@ impl Terms {
     /// Has the [`Provider`](crate::Provider) of this name called with the tenant's key, in the place of its own key
     /// or credentials. The key gets its own circuits and limits.
     ///
-    /// It applies to requests that take a route. If no route has a provider of this name, only providers for which
-    /// the tenant has keys will serve it. Others refuse with `unknown_provider`, so a misspelling costs you nothing.
+    /// Where we cannot tell whether the key applies, the call is refused with `unknown_provider`, so that you never
+    /// pay by mistake. If no route has a provider of this name, only providers for which the tenant has keys will
+    /// serve it. A request that takes no route is sent only if it already carries one of the tenant's keys.
     pub fn key(mut self, provider: impl Into<String>, key: &str) -> Result<Self, ConfigError> {
         self.keys
             .push((provider.into(), checked_key(key)?.to_owned()));
         Ok(self)
     }
 
-    pub(crate) fn providers_with_keys(&self) -> impl Iterator<Item = &str> {
-        self.keys.iter().map(|(provider, _)| &**provider)
+    /// Each provider's name, and the tenant's key for it.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.keys
+            .iter()
+            .map(|(provider, key)| (&**provider, &**key))
     }
 
     /// The tenant's key for a provider.

@@ -16,6 +16,7 @@ mod routed;
 pub(crate) mod router;
 pub(crate) mod routes;
 mod silence;
+mod tenant_keys;
 mod walk;
 mod watch;
 

@@ -1,6 +1,6 @@
 //! What all calls through one [`FallbackLayer`](super::FallbackLayer) share.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::class::Class;
@@ -10,6 +10,7 @@ use super::plan::Visit;
 use super::record::Record;
 use super::route::Route;
 use super::routes::Routes;
+use super::tenant_keys::{self, KeyCheck};
 use crate::call::alternatives::{Alternatives, FixedTarget};
 use crate::call::request::ModelRequest;
 use crate::dialect::repeatable;
@@ -32,8 +33,7 @@ pub(crate) struct Router<P> {
     makers: Arc<Makers>,
     spans_accounts: bool,
     clients_provider: Option<String>,
-    /// The names of those that can be given a tenant's key.
-    providers: HashSet<String>,
+    tenant_keys: KeyCheck,
 }
 
 impl<P> Router<P> {
@@ -55,7 +55,7 @@ impl<P> Router<P> {
             makers: older.map(|older| older.makers.clone()).unwrap_or_default(),
             spans_accounts: routes.spans_accounts(),
             clients_provider: routes.clients_provider().map(str::to_owned),
-            providers: routes.providers().map(str::to_owned).collect(),
+            tenant_keys: KeyCheck::new(routes.providers()),
             routes,
             moves_on,
         }
@@ -138,6 +138,9 @@ impl<P: 'static> Router<P> {
         request: &ModelRequest<P>,
     ) -> Result<Option<usize>, ModelError> {
         let found = self.routes.find(request.target())?;
+        if found.is_none() {
+            tenant_keys::check_unrouted(request)?;
+        }
         if let Some((index, fixed)) = found.zip(request.extensions().get::<FixedTarget>()) {
             let targets = self
                 .route(index)
@@ -160,36 +163,6 @@ impl<P: 'static> Router<P> {
         }
     }
 
-    /// A tenant's key for a provider that we do not know may be a misspelling of this one. The operator must not
-    /// pay in its place.
-    fn check_tenants_keys(
-        &self,
-        destination: &Destination<P>,
-        request: &ModelRequest<P>,
-    ) -> Result<(), ModelError> {
-        let Some(terms) = request.terms().filter(|terms| !terms.is_borrowed) else {
-            return Ok(());
-        };
-        let provider = destination.target().provider();
-        let has_own_key = self.providers.contains(provider) && terms.key_for(provider).is_some();
-        let unknown = terms
-            .providers_with_keys()
-            .find(|name| !self.providers.contains(*name));
-        match unknown.filter(|_| !has_own_key) {
-            Some(name) => {
-                let message = format!(
-                    "the tenant has a key for `{name}`, which is no `Provider` on any route"
-                );
-                Err(ModelError::refusal(
-                    Kind::Authentication,
-                    "unknown_provider",
-                    message,
-                ))
-            }
-            None => Ok(()),
-        }
-    }
-
     /// Addresses a copy of the caller's request that was made for this visit's target.
     #[inline]
     pub(super) fn address(
@@ -208,7 +181,7 @@ impl<P: 'static> Router<P> {
             self.alternatives(route, visit, visit.next, class)
                 .within(outer),
         );
-        self.check_tenants_keys(destination, request)?;
+        self.tenant_keys.on_route(request, destination.target())?;
         destination.apply(request)?;
 
         let Some(http) = request.http_mut() else {

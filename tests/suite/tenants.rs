@@ -158,6 +158,38 @@ async fn a_key_for_an_unknown_provider_never_leaves_the_operator_to_pay() {
     assert_eq!(provider.calls("a"), 0);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_request_with_no_route_is_sent_only_with_its_tenants_key() {
+    let terms = |tenant: &str| match tenant {
+        "own" => Terms::default().key("acme", "key-tenant").unwrap(),
+        _ => Terms::default(),
+    };
+    let provider = primary([ok()]);
+    let client = with_terms(StackLayer::default(), terms).layer(provider.clone());
+    let with_key = |key: &str, tenant: &str| {
+        let mut request = request().with_tenant(tenant);
+        let headers = request.payload_mut().headers_mut();
+        headers.insert("authorization", format!("Bearer {key}").parse().unwrap());
+        request
+    };
+
+    for request in [
+        with_key("key-operator", "own"),
+        request().with_tenant("own"),
+    ] {
+        let error = send(&client, request).await.unwrap_err();
+        assert_eq!(error.code(), "unknown_provider");
+        assert!(error.message().contains("takes no route"), "{error}");
+    }
+    assert_eq!(provider.calls("a"), 0);
+
+    send(&client, with_key("key-tenant", "own")).await.unwrap();
+    send(&client, with_key("key-operator", "other"))
+        .await
+        .unwrap();
+    assert_eq!(provider.calls("a"), 2);
+}
+
 struct Broken;
 
 #[async_trait::async_trait]
