@@ -22,9 +22,12 @@ pub struct Terms {
     pub(crate) tokens: Option<Rate>,
     pub(crate) concurrency: Option<u32>,
     keys: Vec<(String, String)>,
-    /// They were looked up for other routes than the request is on, whose providers may differ.
-    pub(crate) is_borrowed: bool,
 }
+
+/// Marks a request whose tenant's keys all name providers on its routes, so that none is misspelt. Other stacks
+/// that serve the call, such as a summary's, need not know those providers.
+#[derive(Clone)]
+pub(crate) struct KeysAreKnown;
 
 impl Terms {
     /// Replaces the cap of a budget that is kept [per tenant](crate::budget::Budget::per_tenant), in that budget's
@@ -68,7 +71,8 @@ impl Terms {
     ///
     /// Where we cannot tell whether the key applies, the call is refused with `unknown_provider`, so that you never
     /// pay by mistake. If no route has a provider of this name, only providers for which the tenant has keys will
-    /// serve it. A request that takes no route is sent only if it already carries one of the tenant's keys.
+    /// serve it. A request that takes no route, or goes to a [`Destination`](crate::Destination) of your own, is sent
+    /// only if it carries the tenant's key or its target [names that key](crate::Target::with_credential).
     pub fn key(mut self, provider: impl Into<String>, key: &str) -> Result<Self, ConfigError> {
         self.keys
             .push((provider.into(), checked_key(key)?.to_owned()));

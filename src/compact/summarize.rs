@@ -10,6 +10,7 @@ use super::compactor::Compactor;
 use super::cut::{Cut, fitting_size};
 use crate::call::client::ModelClient;
 use crate::call::request::ModelRequest;
+use crate::call::terms::KeysAreKnown;
 use crate::dialect::codec::said::Said;
 use crate::dialect::estimate::BYTES_PER_TOKEN;
 use crate::dialect::format::Format;
@@ -97,9 +98,10 @@ impl Summarize {
             request = request.with_tenant(tenant);
         }
         if let Some(terms) = caller.terms() {
-            let mut terms = terms.clone();
-            terms.is_borrowed = true;
-            request.extensions_mut().insert(Arc::new(terms));
+            request.extensions_mut().insert(Arc::new(terms.clone()));
+        }
+        if caller.extensions().get::<KeysAreKnown>().is_some() {
+            request.extensions_mut().insert(KeysAreKnown);
         }
         let mut response = self.client.clone().oneshot(request).await?;
         let body = response.body_mut().bytes().await?;

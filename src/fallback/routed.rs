@@ -164,7 +164,8 @@ where
 
         self.may_race = attempt.call().attempts_left() > 0
             && eligibility::may_race(router.route(route), &mut self.original)
-            && !router.hooks_forbid_race(route, visit.index, &self.original);
+            && !router.hooks_forbid_race(route, visit.index, &self.original)
+            && !router.refuses_tenant(route, next, &self.original);
         let mut permit = match remedy {
             Remedy::Race(permit) => permit,
             Remedy::Leave if self.may_race => return Poll::Ready(Doubt::Leave),

@@ -55,7 +55,7 @@ impl<P> Router<P> {
             makers: older.map(|older| older.makers.clone()).unwrap_or_default(),
             spans_accounts: routes.spans_accounts(),
             clients_provider: routes.clients_provider().map(str::to_owned),
-            tenant_keys: KeyCheck::new(routes.providers()),
+            tenant_keys: KeyCheck::new(routes.destinations().map(Destination::target)),
             routes,
             moves_on,
         }
@@ -94,6 +94,17 @@ impl<P> Router<P> {
         let is_another = |&index: &usize| route.target(index) != route.target(visit.index);
         let detour = route.detour(Kind::Timeout).find(is_another);
         detour.or(visit.next.filter(|_| self.moves_on(Kind::Timeout)))
+    }
+
+    /// Whether a destination would refuse the request because of its tenant's keys.
+    pub(super) fn refuses_tenant(
+        &self,
+        route: usize,
+        index: usize,
+        request: &ModelRequest<P>,
+    ) -> bool {
+        let target = self.route(route).target(index);
+        self.tenant_keys.misspelling(request, target).is_some()
     }
 
     /// A visit's alternatives, with the time that the destination `next` needs.
@@ -181,8 +192,8 @@ impl<P: 'static> Router<P> {
             self.alternatives(route, visit, visit.next, class)
                 .within(outer),
         );
-        self.tenant_keys.on_route(request, destination.target())?;
         destination.apply(request)?;
+        self.tenant_keys.check_routed(request, destination)?;
 
         let Some(http) = request.http_mut() else {
             return Ok(());

@@ -66,14 +66,6 @@ impl<P> Routes<P> {
         self.all.iter().flat_map(|route| &route.destinations)
     }
 
-    /// The providers whose requests we or a hook address, once for each of their targets.
-    pub(super) fn providers(&self) -> impl Iterator<Item = &str> {
-        let addressed = self
-            .destinations()
-            .filter(|destination| destination.api.is_some() || destination.has_hooks);
-        addressed.map(|destination| destination.target().provider())
-    }
-
     /// Whether the targets belong to more than one account, so that it matters who made stored state.
     pub(super) fn spans_accounts(&self) -> bool {
         let mut destinations = self.destinations();

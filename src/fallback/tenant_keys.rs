@@ -1,60 +1,86 @@
 //! Keeps the operator from paying for a call that its tenant meant to pay for with a key of its own.
+//!
+//! A [`Provider`](crate::Provider) puts the tenant's key on the request. Any other way to a target must show that
+//! the request carries it.
 
 use std::collections::HashSet;
 
 use crate::call::request::ModelRequest;
-use crate::call::terms::Terms;
+use crate::call::terms::KeysAreKnown;
+use crate::provider::destination::Destination;
 use crate::types::credential;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
 use crate::types::target::Target;
 
 pub(super) struct KeyCheck {
-    /// The names of the providers that can be given a tenant's key.
+    /// The names of the providers on all routes.
     providers: HashSet<String>,
 }
 
 impl KeyCheck {
-    pub(super) fn new<'a>(providers: impl Iterator<Item = &'a str>) -> Self {
+    pub(super) fn new<'a>(targets: impl Iterator<Item = &'a Target>) -> Self {
+        let providers = targets.map(|target| target.provider().to_owned());
         Self {
-            providers: providers.map(str::to_owned).collect(),
+            providers: providers.collect(),
         }
     }
 
-    /// A key for a provider that we do not know may be a misspelling of this target's.
-    pub(super) fn on_route<P>(
+    /// The name on a key that is for no provider of ours, if it may be a misspelling of this target's.
+    pub(super) fn misspelling<'r, P>(
         &self,
-        request: &ModelRequest<P>,
+        request: &'r ModelRequest<P>,
         target: &Target,
+    ) -> Option<&'r str> {
+        let has_own_key = request.terms()?.key_for(target.provider()).is_some();
+        self.unknown_provider(request).filter(|_| !has_own_key)
+    }
+
+    fn unknown_provider<'r, P>(&self, request: &'r ModelRequest<P>) -> Option<&'r str> {
+        let mut providers = names_on_keys(request);
+        providers.find(|provider| !self.providers.contains(*provider))
+    }
+
+    /// Checks a request that has been rewritten for this destination.
+    pub(super) fn check_routed<P: 'static>(
+        &self,
+        request: &mut ModelRequest<P>,
+        destination: &Destination<P>,
     ) -> Result<(), ModelError> {
-        let Some(terms) = own_terms(request) else {
+        let Some(terms) = request
+            .terms()
+            .filter(|terms| terms.keys().next().is_some())
+        else {
             return Ok(());
         };
-        let is_known = |provider: &str| self.providers.contains(provider);
-        if is_known(target.provider()) && terms.key_for(target.provider()).is_some() {
-            return Ok(());
+        let target = destination.target();
+        if let Some(provider) = self.misspelling(request, target) {
+            return Err(refusal(format!(
+                "the tenant has a key for `{provider}`, which is on no route"
+            )));
         }
-        match terms.keys().find(|(provider, _)| !is_known(provider)) {
-            Some((provider, _)) => Err(refusal(format!(
-                "the tenant has a key for `{provider}`, which is no `Provider` on any route"
-            ))),
-            None => Ok(()),
+        if let Some(key) = terms.key_for(target.provider())
+            && destination.api.is_none()
+            && !carries(request, key)
+        {
+            return Err(refusal(format!(
+                "the tenant has a key for {target}, which is no `Provider`'s model, and no hook has set that key"
+            )));
         }
+        if self.unknown_provider(request).is_none() {
+            request.extensions_mut().insert(KeysAreKnown);
+        }
+        Ok(())
     }
 }
 
-/// Only a route puts a tenant's key on a request. Without one, we cannot even tell whose API the request is for.
+/// Without a route we cannot tell whose API the request is for, so any of the tenant's keys may be meant for it.
 pub(super) fn check_unrouted<P: 'static>(request: &ModelRequest<P>) -> Result<(), ModelError> {
-    let Some(terms) = own_terms(request) else {
+    let Some(terms) = request.terms() else {
         return Ok(());
     };
-    let is_carried = |key: &str| {
-        request.http().is_some_and(|http| {
-            let mut carried = credential::keys(http.headers(), http.uri().query());
-            carried.any(|carried| carried == key.as_bytes())
-        })
-    };
-    if terms.keys().next().is_none() || terms.keys().any(|(_, key)| is_carried(key)) {
+    if names_on_keys(request).next().is_none() || terms.keys().any(|(_, key)| carries(request, key))
+    {
         return Ok(());
     }
     Err(refusal(format!(
@@ -63,8 +89,24 @@ pub(super) fn check_unrouted<P: 'static>(request: &ModelRequest<P>) -> Result<()
     )))
 }
 
-fn own_terms<P>(request: &ModelRequest<P>) -> Option<&Terms> {
-    request.terms().filter(|terms| !terms.is_borrowed)
+/// The providers that the tenant's keys name, unless a Fallback above has found them all.
+fn names_on_keys<P>(request: &ModelRequest<P>) -> impl Iterator<Item = &str> {
+    let are_known = request.extensions().get::<KeysAreKnown>().is_some();
+    let terms = request.terms().filter(|_| !are_known);
+    terms
+        .into_iter()
+        .flat_map(|terms| terms.keys())
+        .map(|(provider, _)| provider)
+}
+
+/// A payload that is not HTTP cannot be read, so its target must name the key.
+fn carries<P: 'static>(request: &ModelRequest<P>, key: &str) -> bool {
+    let target = request.target();
+    let is_in_payload = request.http().is_some_and(|http| {
+        let mut carried = credential::keys(http.headers(), http.uri().query());
+        carried.any(|carried| carried == key.as_bytes())
+    });
+    is_in_payload || *target == target.with_credential(key)
 }
 
 fn refusal(message: String) -> ModelError {

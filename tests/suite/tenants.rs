@@ -135,11 +135,10 @@ async fn one_tenants_dead_or_throttled_key_never_touches_another() {
 
 #[tokio::test(start_paused = true)]
 async fn a_key_for_an_unknown_provider_never_leaves_the_operator_to_pay() {
-    let model = |provider, name| {
-        let provider = Provider::new(provider, "http://acme/v1").unwrap();
-        provider.api_key("key-operator").unwrap().model(name)
-    };
-    let stack = StackLayer::new(Route::new([model("acme", "a"), model("spare", "b")]));
+    let stack = StackLayer::new(Route::new([
+        operators("acme", "a"),
+        operators("spare", "b"),
+    ]));
     let provider = primary([ok()]);
     let terms = |tenant: &str| {
         let with_key = |terms: Terms, name| terms.key(name, "key-tenant").unwrap();
@@ -190,6 +189,75 @@ async fn a_request_with_no_route_is_sent_only_with_its_tenants_key() {
     assert_eq!(provider.calls("a"), 2);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_destination_of_the_applications_own_must_place_the_tenants_key() {
+    let terms = |_: &str| Terms::default().key("acme", "key-tenant").unwrap();
+    let bare = Destination::new(target("a"));
+    let unrelated = bare.clone().rewrite(|_| Ok(()));
+    let placing = bare.clone().rewrite(|request: &mut ModelRequest| {
+        let key = request.terms().unwrap().key_for("acme").unwrap().parse();
+        let headers = request.payload_mut().headers_mut();
+        headers.insert("x-api-key", key.unwrap());
+        Ok(())
+    });
+    for (destination, calls) in [(bare, 0), (unrelated, 0), (placing, 1)] {
+        let provider = primary([ok()]);
+        let stack = with_terms(StackLayer::new(Route::new([destination])), terms);
+        let outcome = send(&stack.layer(provider.clone()), request().with_tenant("own")).await;
+        assert_eq!((outcome.is_ok(), provider.calls("a")), (calls == 1, calls));
+    }
+}
+
+fn with_misspelt_key(_: &str) -> Terms {
+    let terms = Terms::default().key("own", "key-tenant").unwrap();
+    terms.key("acne", "key-tenant").unwrap()
+}
+
+fn operators(provider: &str, model: &str) -> Destination {
+    let provider = Provider::new(provider, "http://acme/v1").unwrap();
+    provider.api_key("key-operator").unwrap().model(model)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_target_that_would_refuse_the_tenant_is_no_backup() {
+    let route = Route::new([operators("own", "a"), operators("acme", "b")]);
+    let races = Arc::new(Mutex::new(0));
+    let count = races.clone();
+    let stack =
+        with_terms(StackLayer::new(route), with_misspelt_key).observe(move |event: &Event<'_>| {
+            *count.lock().unwrap() += u32::from(matches!(event, Event::Hedging { .. }));
+        });
+    let client = stack.layer(primary([ok().after(secs(7))]));
+    let outcome = send(&client, request().with_tenant("own").with_timeout(secs(8))).await;
+    assert_eq!(served_by(outcome), "a");
+    assert_eq!(*races.lock().unwrap(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_misspelt_key_does_not_leave_the_operator_to_pay_for_a_summary() {
+    let provider = primary([overflow(), ok()]);
+    let summarizer = StackLayer::new(Route::new([operators("acme", "b")]));
+    let summarize = compact::Summarize::new(summarizer.layer(provider.clone()), "chat");
+    let stack = with_terms(
+        StackLayer::new(Route::new([operators("own", "a")])),
+        with_misspelt_key,
+    );
+    let client = stack
+        .compact(compact::CompactLayer::new(summarize))
+        .layer(provider.clone());
+    let _ = send(&client, long_conversation().with_tenant("own")).await;
+    assert!(provider.calls("a") > 0);
+    assert_eq!(provider.calls("b"), 0);
+}
+
+fn long_conversation() -> ModelRequest {
+    let turns = ["user", "assistant"].repeat(9).into_iter().chain(["user"]);
+    let messages: Value = turns
+        .map(|role| json!({"role": role, "content": "word ".repeat(12)}))
+        .collect();
+    request_to("a", json!({"messages": messages}))
+}
+
 struct Broken;
 
 #[async_trait::async_trait]
@@ -236,14 +304,6 @@ async fn a_summary_needs_no_slot_or_key_of_its_own() {
     let client = stack
         .compact(compact::CompactLayer::new(summarize))
         .layer(provider);
-    let turns = ["user", "assistant"].repeat(9).into_iter().chain(["user"]);
-    let messages: Value = turns
-        .map(|role| json!({"role": role, "content": "word ".repeat(12)}))
-        .collect();
-    let response = send(
-        &client,
-        request_to("a", json!({"messages": messages})).with_tenant("acme"),
-    )
-    .await;
+    let response = send(&client, long_conversation().with_tenant("acme")).await;
     assert!(response.unwrap().was_compacted());
 }
