@@ -31,10 +31,6 @@ pub(crate) struct Scan {
     pub(super) plain: Option<Plain>,
 }
 
-fn number(value: Json<'_>) -> Option<u32> {
-    value.raw().parse().ok()
-}
-
 impl Scan {
     pub(crate) fn of(request: &mut HttpRequest) -> &mut Self {
         if let Cow::Owned(scan) = Self::peek(request) {
@@ -60,8 +56,8 @@ impl Scan {
 
     fn new(body: &Bytes, top_level: &TopLevel<'_>, is_object: bool) -> Self {
         let settings = Settings::of(top_level);
-        let choices = number(settings.choices).unwrap_or(1).max(1);
-        let output_cap = number(settings.completion_cap).or(number(settings.output_cap));
+        let choices = settings.choices.unwrap_or(1).max(1);
+        let output_cap = settings.output_cap;
         let prewarms = settings.cache_options.get("prewarm").is_filled();
         let has_stop = settings.stop.is_present() && settings.stop.raw() != "[]";
         Self {

@@ -154,12 +154,10 @@ pub(super) struct Settings<'a> {
     pub model: Option<Json<'a>>,
     pub stream: Json<'a>,
     pub stop: Json<'a>,
-    pub choices: Json<'a>,
+    pub choices: Option<u32>,
     pub background: Json<'a>,
     pub cache_options: Json<'a>,
-    pub output_cap: Json<'a>,
-    /// It counts before `output_cap`.
-    pub completion_cap: Json<'a>,
+    pub output_cap: Option<u32>,
 }
 
 impl<'a> Settings<'a> {
@@ -184,19 +182,21 @@ impl<'a> Settings<'a> {
         settings
     }
 
-    /// These stand at the top in some formats, and in an object of their own in others.
+    /// These stand at the top in some formats, and in an object of their own in others. Of two numbers a server
+    /// may heed either, so a budget must reckon with the larger.
     fn add_sampling(&mut self, key: &str, value: Json<'a>) {
-        let slot = match key {
-            "stop" | "stop_sequences" | "stopSequences" => &mut self.stop,
-            "n" | "candidateCount" => &mut self.choices,
-            "max_completion_tokens" => &mut self.completion_cap,
-            "max_tokens" | "max_output_tokens" | "maxOutputTokens" | "maxTokens"
-            | "num_predict" => &mut self.output_cap,
-            _ => return,
-        };
-        // Of two numbers under any of these names, a budget must reckon with the larger.
-        if !slot.is_filled() || value.number() > slot.number() {
-            *slot = value;
+        match key {
+            "stop" | "stop_sequences" | "stopSequences" if !self.stop.is_filled() => {
+                self.stop = value
+            }
+            "n" | "candidateCount" => self.choices = self.choices.max(value.count()),
+            "max_tokens"
+            | "max_completion_tokens"
+            | "max_output_tokens"
+            | "maxOutputTokens"
+            | "maxTokens"
+            | "num_predict" => self.output_cap = self.output_cap.max(value.count()),
+            _ => {}
         }
     }
 }

@@ -49,6 +49,21 @@ async fn a_request_with_no_output_cap_holds_the_configured_maximum() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn of_several_output_caps_the_largest_is_held() {
+    for fields in [
+        json!({"max_tokens": 600, "options": {"max_completion_tokens": 1}}),
+        json!({"max_tokens": 600, "max_completion_tokens": 1}),
+        json!({"max_tokens": 6e2, "options": {"num_predict": 1}}),
+        json!({"max_tokens": 100, "n": 6, "options": {"n": "2"}}),
+    ] {
+        let stack = budgeted("a", Budget::tokens("cap", 9_000));
+        let client = stack.layer(primary([ok().after(secs(1))]));
+        let _running = start(&client, request_to("a", fields.clone())).await;
+        assert!((600.0..700.0).contains(&spent(&stack).await), "{fields}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn answers_longer_than_the_default_hold_pass_a_cap_by_one_call_at_most() {
     let stack = budgeted("a", Budget::tokens("cap", 100_000));
     let client = stack.layer(primary([using(10, 30_000).after(secs(1))]));
