@@ -45,7 +45,8 @@ enum Gap {
 pub(crate) struct Match {
     /// The event's length.
     pub length: usize,
-    /// Where its longest text stands, without the quotation marks.
+    /// Where its text stands, without the quotation marks. Of several it is the shortest, since some servers repeat
+    /// the whole message so far beside each new piece.
     pub text: Range<usize>,
 }
 
@@ -100,7 +101,7 @@ impl Pattern {
                 Gap::Padding => string_length(rest)?,
                 Gap::Digits => digits(rest),
             };
-            if *gap == Gap::Text && length > text.len() {
+            if *gap == Gap::Text && (text.is_empty() || length < text.len()) {
                 let start = bytes.len() - rest.len();
                 text = start..start + length;
             }

@@ -81,3 +81,17 @@ async fn skimming_misses_nothing() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn text_that_each_event_repeats_is_counted_once() {
+    let stream = (1..=100).fold(Answer::events(), |stream, words| {
+        let choice =
+            json!({"message": {"content": "word".repeat(words)}, "delta": {"content": "word"}});
+        stream.event(json!({"choices": [choice]}))
+    });
+    let reads_closely = stack("a").classify(|layer| layer.classifier(|_: &Reply<'_>| None));
+    assert_eq!(
+        outcome(stack("a"), stream.clone().then_reset()).await,
+        outcome(reads_closely, stream.then_reset()).await
+    );
+}
