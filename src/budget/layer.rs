@@ -8,6 +8,7 @@ use tower::{BoxError, Layer, Service};
 use super::accounts::Accounts;
 use super::admission::admit;
 use super::forecast::Ceilings;
+use super::ledger::Periods;
 use super::rule::Budget;
 use super::shared::Shared;
 use crate::call::bounded::BoxedCall;
@@ -104,18 +105,11 @@ impl BudgetLayer {
             fleet,
             ..
         } = Arc::unwrap_or_clone(self.0);
-        for budget in &budgets {
-            let is_unchanged = |old: &Budget| {
-                old.account_stem() == budget.account_stem() && old.period == budget.period
-            };
-            if !older.0.budgets.iter().any(is_unchanged) {
-                older.0.ledger.lock().change_period(
-                    &budget.account_stem(),
-                    budget.period,
-                    Instant::now(),
-                );
-            }
-        }
+        let periods = budgets
+            .iter()
+            .map(|budget| (budget.account_stem(), budget.period));
+        let periods = Periods(periods.collect());
+        older.0.ledger.lock().set_periods(periods, Instant::now());
         Self(Arc::new(Shared {
             budgets,
             prices,

@@ -16,9 +16,24 @@ const SWEEP_GAP_WHEN_FULL: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(super) struct Ledger {
     accounts: foldhash::HashMap<String, Account>,
+    /// Set by a reload, since a call from before it may still open an account.
+    periods: Periods,
     /// Accounts to open before the next sweep for finished ones.
     until_sweep: usize,
     swept_at: Option<Instant>,
+}
+
+/// Each budget's period, beside the stem that its accounts' names begin with.
+#[derive(Default, PartialEq)]
+pub(super) struct Periods(pub Vec<(String, Option<Duration>)>);
+
+impl Periods {
+    /// `None` if the account belongs to none of these budgets.
+    fn of(&self, account: &str) -> Option<Option<Duration>> {
+        let matching = self.0.iter().filter(|(stem, _)| account.starts_with(stem));
+        let (_, period) = matching.max_by_key(|(stem, _)| stem.len())?;
+        Some(*period)
+    }
 }
 
 struct Account {
@@ -64,13 +79,17 @@ impl Ledger {
         })
     }
 
-    /// Gives a new period to the accounts whose names begin in this way. It counts from each one's first charge.
-    pub(super) fn change_period(&mut self, stem: &str, period: Option<Duration>, now: Instant) {
+    /// A new period counts from each account's first charge.
+    pub(super) fn set_periods(&mut self, periods: Periods, now: Instant) {
+        if periods == self.periods {
+            return;
+        }
         for (name, account) in &mut self.accounts {
-            if name.starts_with(stem) && account.is_live(now) {
+            if let Some(period) = periods.of(name).filter(|_| account.is_live(now)) {
                 account.until = period.map(|period| later(account.since, period));
             }
         }
+        self.periods = periods;
     }
 
     pub(super) fn has_room_for(&mut self, account: &str, now: Instant) -> bool {
@@ -119,12 +138,13 @@ impl Ledger {
     /// The account in its current period, which begins now if there is none.
     fn open(&mut self, charge: &Charge, run: Option<&RunId>, now: Instant) -> &mut Account {
         if self.live(&charge.account, now).is_none() {
+            let period = self.periods.of(&charge.account).unwrap_or(charge.period);
             let account = Account {
                 spent: 0,
                 held: 0,
                 last_held_at: now,
                 since: now,
-                until: charge.period.map(|period| later(now, period)),
+                until: period.map(|period| later(now, period)),
                 run: run.cloned(),
             };
             self.accounts.insert(charge.account.clone(), account);

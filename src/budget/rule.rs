@@ -4,7 +4,7 @@ use super::tariff::{BILLION, Tariff};
 use crate::call::scope::RunId;
 use crate::call::terms::Terms;
 use crate::types::price::Price;
-use crate::types::target::{ByTarget, Target, store_key};
+use crate::types::target::{ByTarget, Target, escape, store_key};
 
 /// Stores count in signed integers and doubles.
 const MAX_CAP: u64 = 1 << 62;
@@ -143,20 +143,21 @@ impl Budget {
 
     /// The name of the account that a call of this tenant and run is charged to.
     pub(super) fn account(&self, tenant: &str, run: Option<&RunId>) -> String {
-        let name = &self.name;
-        let unit = self.unit_name();
+        let stem = self.account_stem();
         match self.payer {
-            Payer::Everyone => store_key(&[name, unit]),
-            Payer::Tenant => store_key(&[name, unit, "tenant", tenant]),
-            Payer::Run => {
-                store_key(&[name, unit, "run", &run.map_or(0, RunId::number).to_string()])
-            }
+            Payer::Everyone => stem,
+            Payer::Tenant => format!("{stem}:{}", escape(tenant)),
+            Payer::Run => format!("{stem}:{}", run.map_or(0, RunId::number)),
         }
     }
 
     /// How the names of all its accounts begin.
     pub(super) fn account_stem(&self) -> String {
-        store_key(&[&self.name, self.unit_name()])
+        match self.payer {
+            Payer::Everyone => store_key(&[&self.name, self.unit_name()]),
+            Payer::Tenant => store_key(&[&self.name, self.unit_name(), "tenant"]),
+            Payer::Run => store_key(&[&self.name, self.unit_name(), "run"]),
+        }
     }
 
     /// With the unit in an account's name, a stored total is never read in another.

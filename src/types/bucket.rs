@@ -120,8 +120,9 @@ impl Bucket {
         self.level = (rate.burst - used).max(self.level.min(0.0));
 
         let excess = used - (rate.burst - self.level);
-        let refilled_at = || later(now, seconds(used / self.rate.per_second));
-        let until = hidden.map_or_else(refilled_at, |(_, until)| until);
+        let refill_time = (used / self.rate.per_second).min(self.rate.period);
+        let refilled_at = later(now, seconds(refill_time));
+        let until = hidden.map_or(refilled_at, |(_, until)| until.max(refilled_at));
         self.hidden_use = (excess > TOLERANCE).then_some((excess, until));
         self.rate = rate;
     }

@@ -162,3 +162,50 @@ async fn lowering_a_limit_and_raising_it_again_refills_nothing() {
     running.reload(daily(10));
     assert_eq!(served(10).await, 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn use_outlasts_a_second_lowering_of_its_limit() {
+    let daily = |count| {
+        let limits = Limits::default().requests(Rate::per_day(count));
+        stack("a").limiter(|layer| layer.limit(target("a"), limits))
+    };
+    let running = RunningStack::new(daily(1_000), primary([ok()]));
+    let client = running.client();
+    let served = async |calls| {
+        let call = || send(&client, request().with_timeout(secs(1)));
+        let outcomes = join_all((0..calls).map(|_| call())).await;
+        outcomes.iter().flatten().count()
+    };
+    assert_eq!(served(101).await, 101);
+    for (count, minutes) in [(100, 120), (0, 30)] {
+        running.reload(daily(count));
+        assert_eq!(served(1).await, 0);
+        sleep(secs(minutes * 60)).await;
+    }
+    running.reload(daily(100));
+    assert!(served(100).await <= 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_from_before_a_reload_opens_its_account_with_the_new_period() {
+    let day = secs(86_400);
+    let with_period = |period| {
+        let budget = llm_tower::budget::Budget::tokens("cap", 20).per_tenant();
+        let limits = Limits::default().concurrency(1);
+        stack("a")
+            .budget(BudgetLayer::new([budget.every(period)]))
+            .limiter(|layer| layer.limit(target("a"), limits))
+    };
+    let running = RunningStack::new(with_period(30 * day), primary([ok().after(secs(1))]));
+    let client = running.client();
+    let first = start(&client, costing(10).with_tenant("first")).await;
+    let queued = start(&client, costing(10).with_tenant("queued")).await;
+    running.reload(with_period(day));
+    first.await.unwrap().unwrap();
+    queued.await.unwrap().unwrap();
+
+    let again = || send(&client, costing(10).with_tenant("queued"));
+    assert_eq!(again().await.unwrap_err().code(), "budget_exceeded");
+    sleep(2 * day).await;
+    again().await.unwrap();
+}
