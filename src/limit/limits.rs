@@ -23,10 +23,8 @@ pub struct Limits {
 
 impl Limits {
     fn with(mut self, resource: Resource, rate: Rate) -> Self {
-        // An amount of zero has no period.
-        let gives_way = |slot: &&mut Option<Rate>| {
-            slot.is_none_or(|known| known.amount == 0.0 || known.has_period_of(rate))
-        };
+        let gives_way =
+            |slot: &&mut Option<Rate>| slot.is_none_or(|known| known.has_period_of(rate));
         let mut slots = self
             .windows
             .iter_mut()

@@ -439,3 +439,17 @@ async fn a_huge_output_cap_costs_one_bucket_at_most_and_nothing_if_it_is_rejecte
         assert_eq!(balances.status(&target("a")).tokens, Some(left));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rate_of_zero_holds_beside_a_rate_over_another_period() {
+    let (none, some) = (Rate::per_day(0), Rate::per_minute(60));
+    for (first, second) in [(none, some), (some, none)] {
+        let limits = Limits::default().requests(first).requests(second);
+        let provider = primary([ok()]);
+        let stack = stack("a").limiter(|layer| layer.limit(target("a"), limits));
+        send(&stack.layer(provider.clone()), request())
+            .await
+            .unwrap_err();
+        assert_eq!(provider.calls("a"), 0);
+    }
+}
