@@ -101,8 +101,8 @@ impl Playback {
     pub(super) fn check(answer: &mut Answer) -> Result<()> {
         for index in 0..answer.blocks.len() {
             if answer.blocks[index].kind == BlockKind::Call {
-                // The cap may have cut a call before its first argument.
-                if answer.finish != Finish::Length {
+                // An early stop may have cut a call before its first argument.
+                if !matches!(answer.finish, Finish::Length | Finish::Unfinished) {
                     answer.close_call(index)?;
                 }
                 check_arguments(&answer.blocks[index], answer)?;

@@ -396,3 +396,26 @@ async fn an_answer_that_stopped_early_for_any_reason_is_not_called_whole() {
         assert_eq!(translated["choices"][0]["finish_reason"], "length");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_in_an_answer_that_stopped_early_is_run_only_if_it_is_whole() {
+    let stopped_after = |arguments: &str| {
+        let call = json!({"index": 0, "id": "call_1", "function": {"name": "delete", "arguments": arguments}});
+        let choice = json!({"delta": {"tool_calls": [call]}, "finish_reason": "other"});
+        Answer::events()
+            .event(json!({"choices": [choice]}))
+            .event("[DONE]")
+    };
+    for format in [RESPONSES, ANTHROPIC, GEMINI, BEDROCK] {
+        let cut = answered_by(OPENAI, format, json!({}), stopped_after("")).await;
+        assert_eq!(cut.unwrap_err().kind(), Kind::ToolCall, "{format}");
+
+        let whole = answered_by(OPENAI, format, json!({}), stopped_after(r#"{"a":1}"#)).await;
+        let text = String::from_utf8(whole.unwrap()).unwrap().to_lowercase();
+        assert!(text.contains("delete"), "{text}");
+        assert!(
+            !text.contains("max_tokens") && !text.contains(r#":"incomplete""#),
+            "{text}"
+        );
+    }
+}

@@ -67,6 +67,7 @@ fn last_chunk<'a>(answer: &'a Answer, mut parts: Vec<Node<'a>>) -> Node<'a> {
         parts.push(field("text", ""));
     }
     let finish_reason = match answer.finish {
+        _ if answer.awaits_tools() => "STOP",
         Finish::Stop | Finish::StopSequence => "STOP",
         Finish::Length | Finish::Unfinished => "MAX_TOKENS",
         Finish::Refused => "SAFETY",

@@ -199,6 +199,7 @@ fn part<'a>(block: &Block, text: &'a str) -> Node<'a> {
 
 fn why_incomplete(answer: &Answer) -> Option<&'static str> {
     match answer.finish {
+        _ if answer.awaits_tools() => None,
         Finish::Stop | Finish::StopSequence => None,
         Finish::Length | Finish::Unfinished => Some("max_output_tokens"),
         Finish::Refused => Some("content_filter"),
