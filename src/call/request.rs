@@ -9,13 +9,13 @@ use tokio::time::Instant;
 use super::alternatives::Alternatives;
 use super::attempt::AttemptHandle;
 use super::bounded::Bounds;
+use super::envelope::{Envelope, Link};
 use super::event::Observer;
 use super::scope::Scope;
 use super::sending::Sending;
 use super::settings::{CallSettings, Priority};
-use super::state::{Call, WeakCall};
+use super::state::Call;
 use super::terms::Terms;
-use crate::types::credential;
 use crate::types::credential::NO_CREDENTIALS;
 use crate::types::error::ModelError;
 use crate::types::payload::{HttpRequest, correct_content_length};
@@ -47,49 +47,8 @@ use crate::types::usage::Estimate;
 /// two clones and not the original.
 #[derive(Clone)]
 pub struct ModelRequest<P = HttpRequest> {
-    payload: P,
-    envelope: Envelope,
-}
-
-#[derive(Clone)]
-struct Envelope {
-    target: Target,
-    estimate: Option<Estimate>,
-    extensions: Extensions,
-    settings: Option<Arc<CallSettings>>,
-    link: Link,
-    alternatives: Option<Alternatives>,
-    /// A layer above enforces the call's bounds.
-    is_bounded: bool,
-    /// The digest of the credentials that the target stands for. `None` until a layer has looked.
-    credentials: Option<u64>,
-    /// The payload or the target may have changed since then.
-    is_edited: bool,
-}
-
-/// How a request is tied to its call.
-enum Link {
-    /// No layer has seen it.
-    New,
-    /// Its call has begun, and no layer has needed an attempt yet.
-    Begun(Call),
-    Own(AttemptHandle),
-    /// It is a clone of this attempt's request, and gets an attempt of its own when it needs one.
-    ClonedFrom(AttemptHandle),
-    /// It has been sent. Setters still reach its call, but a stack further down begins a new one.
-    Sent(WeakCall),
-}
-
-impl Clone for Link {
-    #[inline]
-    fn clone(&self) -> Self {
-        match self {
-            Self::New => Self::New,
-            Self::Begun(call) => Self::Begun(call.clone()),
-            Self::Own(attempt) | Self::ClonedFrom(attempt) => Self::ClonedFrom(attempt.clone()),
-            Self::Sent(call) => Self::Sent(call.clone()),
-        }
-    }
+    pub(super) payload: P,
+    pub(super) envelope: Envelope,
 }
 
 /// What the caller sets.
@@ -460,75 +419,10 @@ impl<P: 'static> ModelRequest<P> {
     }
 }
 
-impl Envelope {
-    /// Makes the target name the credential that the payload carries, so that one key's failures never
-    /// shut out another. A credential that the caller named stands until the payload's changes.
-    fn follow_credentials(&mut self, http: &HttpRequest) {
-        let sent = credential::digest(http.headers(), http.uri().query());
-        let expected = match self.credentials.replace(sent) {
-            Some(expected) => expected,
-            None if self.target.credential().is_some() => sent,
-            None => NO_CREDENTIALS,
-        };
-        if sent != expected && !self.target.is_route() {
-            self.target = self.target.under(credential::sent_by(http).as_deref());
-        }
-    }
-}
-
 impl<P> fmt::Debug for ModelRequest<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ModelRequest")
             .field("target", self.target())
             .finish_non_exhaustive()
-    }
-}
-
-/// A copy of a request without its target and its call, which the attempt has. Most are never used.
-pub(crate) struct Spare<P> {
-    payload: P,
-    estimate: Option<Estimate>,
-    extensions: Extensions,
-    settings: Option<Arc<CallSettings>>,
-    alternatives: Option<Alternatives>,
-    credentials: Option<u64>,
-}
-
-impl<P: Clone> Spare<P> {
-    /// Of a request that a layer has [begun](ModelRequest::begin).
-    #[inline]
-    pub(crate) fn of(ModelRequest { payload, envelope }: &ModelRequest<P>) -> Self {
-        Self {
-            payload: payload.clone(),
-            estimate: envelope.estimate,
-            extensions: envelope.extensions.clone(),
-            settings: envelope.settings.clone(),
-            alternatives: envelope.alternatives,
-            credentials: envelope.credentials,
-        }
-    }
-
-    /// Makes it a clone of the request that this attempt was.
-    pub(crate) fn restore(self, attempt: &AttemptHandle) -> ModelRequest<P> {
-        let Self {
-            payload,
-            estimate,
-            extensions,
-            settings,
-            alternatives,
-            credentials,
-        } = self;
-        let envelope = Envelope {
-            target: attempt.target().clone(),
-            estimate,
-            extensions,
-            settings,
-            link: Link::ClonedFrom(attempt.clone()),
-            alternatives,
-            is_bounded: true,
-            credentials,
-            is_edited: false,
-        };
-        ModelRequest { payload, envelope }
     }
 }

@@ -1,7 +1,7 @@
 //! Spares a stream's ordinary events a close reading.
 
 use crate::dialect::answer::summary::{Shape, Summary};
-use crate::dialect::lookalike::{MAX_IN_VAIN, Pattern};
+use crate::dialect::lookalike::{Pattern, PatternMaker};
 use crate::dialect::usage::Counts;
 
 #[derive(Default)]
@@ -10,7 +10,7 @@ pub(super) struct Skimmer {
     known: Option<(Pattern, Summary)>,
     /// What its count of text has beyond the text itself, such as quotation marks.
     extra_bytes: usize,
-    in_vain: u8,
+    patterns: PatternMaker,
 }
 
 impl Skimmer {
@@ -22,11 +22,10 @@ impl Skimmer {
             && !summary.is_last
             && summary.fault.is_none()
             && summary.counts == Counts::default();
-        if !is_ordinary || self.in_vain == MAX_IN_VAIN {
+        if !is_ordinary {
             return;
         }
-        self.in_vain += 1;
-        let Some(pattern) = Pattern::of(event) else {
+        let Some(pattern) = self.patterns.make(event) else {
             return;
         };
         let own_text = pattern.find(event).map_or(0, |found| found.text.len());
@@ -39,7 +38,7 @@ impl Skimmer {
         let (pattern, summary) = self.known.as_mut()?;
         let found = pattern.find(unread)?;
         *unread = &unread[found.length..];
-        self.in_vain = 0;
+        self.patterns.note_match();
         summary.text_bytes = found.text.len() + self.extra_bytes;
         Some(summary)
     }

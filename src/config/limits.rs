@@ -72,15 +72,9 @@ fn add(mut limits: Limits, amounts: Amounts, seconds: f64, bursts: [Option<Count
     for ((amount, burst), set) in amounts.into_iter().zip(bursts).zip(setters) {
         if let Some(Positive(amount)) = amount {
             let burst = burst.map_or(amount.max(1.0), |Count(burst)| burst.into());
-            limits = set(
-                limits,
-                Rate {
-                    amount,
-                    period: seconds,
-                    per_second: amount / seconds,
-                    burst,
-                },
-            );
+            let mut rate = Rate::over(amount, seconds);
+            rate.burst = burst;
+            limits = set(limits, rate);
         }
     }
     limits

@@ -122,7 +122,8 @@ impl Search {
     }
 
     fn look_for(&mut self, text: &[u8], counts_if_short: bool) {
-        write_skeleton(text, &mut self.prompt);
+        self.prompt.clear();
+        each_significant_byte(text, |byte, _| self.prompt.push(byte));
         let (pieces, _) = self.prompt.as_chunks::<PIECE>();
         for index in (0..pieces.len()).filter(|&index| self.pieces.contains(&pieces[index])) {
             let start = index.saturating_sub(1) * PIECE;
@@ -159,36 +160,6 @@ impl Search {
         }
         in_message
     }
-}
-
-/// The same skeleton as [`each_significant_byte`] gives, but quick enough for a long prompt.
-fn write_skeleton(mut text: &[u8], skeleton: &mut Vec<u8>) {
-    skeleton.clear();
-    loop {
-        let plain = memchr::memchr(b'\\', text).unwrap_or(text.len());
-        add_without_white_space(&text[..plain], skeleton);
-        if plain == text.len() {
-            return;
-        }
-        let (character, length) = unescape(&text[plain..]);
-        if let Some(character) = character.filter(is_significant) {
-            skeleton.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
-        }
-        text = &text[plain + length..];
-    }
-}
-
-/// Every byte is written, and white space is then overwritten. That spares a branch which no CPU can predict.
-fn add_without_white_space(text: &[u8], skeleton: &mut Vec<u8>) {
-    let start = skeleton.len();
-    skeleton.extend_from_slice(text);
-    let added = &mut skeleton[start..];
-    let mut length = 0;
-    for &byte in text {
-        added[length] = byte;
-        length += usize::from(!byte.is_ascii_whitespace());
-    }
-    skeleton.truncate(start + length);
 }
 
 fn is_significant(character: &char) -> bool {

@@ -62,7 +62,8 @@ fn looks_like_base64(block: &[u8]) -> bool {
 fn opens_media(before: &[u8]) -> Option<bool> {
     let mut pieces = before.rsplit(|&byte| byte == b'"');
     let so_far = pieces.next()?;
-    let (Some(punctuation), Some(key)) = (pieces.next(), pieces.next()) else {
+    let punctuation = pieces.next().unwrap_or_default();
+    let Some(key) = pieces.next() else {
         return Some(false);
     };
     if so_far.starts_with(b"data:") {

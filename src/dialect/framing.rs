@@ -104,8 +104,11 @@ impl Framing {
 /// What lies between the line breaks.
 pub(super) fn lines_of(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let ends = memchr::memchr2_iter(b'\n', b'\r', text).chain([text.len()]);
-    ends.scan(0, |start, end| {
-        Some(&text[std::mem::replace(start, end + 1)..end])
+    let mut start = 0;
+    ends.map(move |end| {
+        let line = &text[start..end];
+        start = end + 1;
+        line
     })
 }
 

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::structure::each_text;
+use super::structure::{each_text, end_of_string};
 
 /// Keys whose strings are a piece of the answer.
 const TEXT_KEYS: [&[u8]; 9] = [
@@ -25,9 +25,29 @@ const PADDING_KEYS: [&[u8]; 2] = [b"obfuscation", b"p"];
 const COUNTER_KEYS: [&[u8]; 2] = [b"\"sequence_number\":", b"\"created\":"];
 /// A longer event is not worth keeping.
 const MAX_BYTES: usize = 2_048;
-/// Some servers put log probabilities or a running count in every event. After this many patterns in a row have
-/// matched nothing, it is not worth making more.
-pub(crate) const MAX_IN_VAIN: u8 = 4;
+const MAX_IN_VAIN: u8 = 4;
+
+/// Makes patterns for one stream. Some servers put log probabilities or a running count in every event, so it stops
+/// once [`MAX_IN_VAIN`] in a row have matched nothing.
+#[derive(Default)]
+pub(crate) struct PatternMaker {
+    in_vain: u8,
+}
+
+impl PatternMaker {
+    /// `event` has its framing. The result is `None` too if it holds no text.
+    pub(crate) fn make(&mut self, event: &[u8]) -> Option<Pattern> {
+        if self.in_vain == MAX_IN_VAIN {
+            return None;
+        }
+        self.in_vain += 1;
+        Pattern::of(event)
+    }
+
+    pub(crate) fn note_match(&mut self) {
+        self.in_vain = 0;
+    }
+}
 
 pub(crate) struct Pattern {
     event: Vec<u8>,
@@ -51,8 +71,7 @@ pub(crate) struct Match {
 }
 
 impl Pattern {
-    /// `event` has its framing. The result is `None` if it holds no text.
-    pub(crate) fn of(event: &[u8]) -> Option<Self> {
+    fn of(event: &[u8]) -> Option<Self> {
         if event.len() > MAX_BYTES {
             return None;
         }
@@ -125,13 +144,7 @@ fn digits(bytes: &[u8]) -> usize {
 
 /// How far it is to the end of the string that `bytes` are in. `None` if a line ends first.
 fn string_length(bytes: &[u8]) -> Option<usize> {
-    let mut is_escaped = false;
-    for (index, &byte) in bytes.iter().enumerate() {
-        match byte {
-            b'\n' | b'\r' => return None,
-            b'"' if !is_escaped => return Some(index),
-            _ => is_escaped = byte == b'\\' && !is_escaped,
-        }
-    }
-    None
+    let length = end_of_string(bytes);
+    let ends_line = memchr::memchr2(b'\n', b'\r', &bytes[..length]).is_some();
+    (length < bytes.len() && !ends_line).then_some(length)
 }

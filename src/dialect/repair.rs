@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 use super::format::Format;
 use super::ids::Ids;
 use super::object::Object;
-use super::request::{Scan, edit_fields, set_body};
+use super::request::{Scan, edit_body, edit_fields, set_body};
 use super::usage_request;
 use crate::types::error::ModelError;
 use crate::types::payload::HttpRequest;
@@ -107,12 +107,10 @@ impl Repairs {
             }
             return Ok(());
         }
-        let Ok(mut body) = Object::parse(request.body()) else {
-            return Ok(());
-        };
-        if self.fields(&mut body)? | self.messages(&mut body) {
-            set_body(request, body.to_bytes());
-        }
+        edit_body(request, |body| {
+            self.fields(body)
+                .map(|changed| changed | self.messages(body))
+        })?;
         Ok(())
     }
 

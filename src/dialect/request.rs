@@ -232,6 +232,21 @@ pub(crate) fn edit_fields<E>(
     Ok(true)
 }
 
+/// The same for all of its fields, which is slower.
+pub(crate) fn edit_body<E>(
+    request: &mut HttpRequest,
+    edit: impl FnOnce(&mut Object) -> Result<bool, E>,
+) -> Result<bool, E> {
+    let Ok(mut body) = Object::parse(request.body()) else {
+        return Ok(false);
+    };
+    let is_changed = edit(&mut body)?;
+    if is_changed {
+        set_body(request, body.to_bytes());
+    }
+    Ok(is_changed)
+}
+
 /// Sets a JSON object that we have written as the body.
 #[cfg(feature = "translate")]
 pub(crate) fn set_written_body(request: &mut HttpRequest, body: Bytes) {

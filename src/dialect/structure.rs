@@ -49,7 +49,7 @@ fn length_of_container(json: &[u8]) -> usize {
 }
 
 /// Where the string that `text` is inside has its closing quotation mark. If it has none, the end of `text`.
-fn end_of_string(text: &[u8]) -> usize {
+pub(super) fn end_of_string(text: &[u8]) -> usize {
     let is_escaped = |at: usize| {
         let backslashes = text[..at].iter().rev().take_while(|&&byte| byte == b'\\');
         backslashes.count() % 2 == 1

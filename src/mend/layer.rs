@@ -18,7 +18,7 @@ use crate::call::response::Classified;
 use crate::dialect::format::Format;
 use crate::dialect::mends::change::Change;
 use crate::dialect::object::Object;
-use crate::dialect::request::{edit_fields, set_body};
+use crate::dialect::request::{edit_body, edit_fields};
 use crate::types::attempt::Action;
 use crate::types::error::ModelError;
 use crate::types::facts::Resume;
@@ -185,21 +185,17 @@ fn apply(request: &mut ModelRequest, format: Format, changes: &[Change]) -> bool
         return false;
     }
     let apply_all = |body: &mut Object| {
-        changes.iter().fold(false, |changed, change| {
-            change.apply(body, format) | changed
-        })
+        let mut changed = false;
+        for change in changes {
+            changed |= change.apply(body, format);
+        }
+        Ok::<_, Infallible>(changed)
     };
-    if !changes.iter().any(Change::reaches_into_messages) {
-        let Ok(changed) = edit_fields(request.payload_mut(), |fields| {
-            Ok::<_, Infallible>(apply_all(fields))
-        });
-        return changed;
-    }
-    let mut body = Object::parse(request.payload().body()).unwrap_or_default();
-    let changed = apply_all(&mut body);
-    if changed {
-        set_body(request.payload_mut(), body.to_bytes());
-    }
+    let Ok(changed) = if changes.iter().any(Change::reaches_into_messages) {
+        edit_body(request.payload_mut(), apply_all)
+    } else {
+        edit_fields(request.payload_mut(), apply_all)
+    };
     changed
 }
 

@@ -13,9 +13,10 @@ use super::policy::{NextAttempt, Reason, Retries, Situation};
 use super::shared::Shared;
 use crate::call::event::Event;
 use crate::call::forward::Forward;
-use crate::call::request::{ModelRequest, Spare};
+use crate::call::request::ModelRequest;
 use crate::call::reserve::Reserve;
 use crate::call::response::Classified;
+use crate::call::saved_request::SavedRequest;
 use crate::types::attempt::Action;
 use crate::types::error::ModelError;
 use crate::types::facts::{Resume, Stage};
@@ -28,8 +29,8 @@ pin_project! {
         #[pin]
         state: State<S, P>,
         reserve: Reserve<S, Shared>,
-        // At the first failure the spare becomes part of the progress. Most calls never get that far.
-        spare: Option<Spare<P>>,
+        // At the first failure it becomes part of the progress. Most calls never get that far.
+        saved: Option<SavedRequest<P>>,
         progress: Option<Box<Progress<P>>>,
     }
 }
@@ -53,14 +54,14 @@ where
         reserve: Reserve<S, Shared>,
         request: ModelRequest<P>,
     ) -> Self {
-        let spare = Some(Spare::of(&request));
+        let saved = Some(SavedRequest::of(&request));
         let state = State::Called {
             future: Forward::new(first, request),
         };
         Self {
             state,
             reserve,
-            spare,
+            saved,
             progress: None,
         }
     }
@@ -86,8 +87,8 @@ where
                         return Poll::Ready(Ok(response));
                     }
                     Err(error) => {
-                        if let Some(spare) = this.spare.take() {
-                            *this.progress = Some(Progress::new(spare.restore(future.attempt())));
+                        if let Some(saved) = this.saved.take() {
+                            *this.progress = Some(Progress::new(saved.restore(future.attempt())));
                         }
                         let progress = this.progress.as_mut().expect("made at the first failure");
                         let sent_at = future.attempt().last_sent_at();

@@ -27,12 +27,14 @@ pub struct Rate {
 impl Rate {
     /// `amount` in each `period`, all of which may be used at once. An amount of 0 admits nothing.
     pub fn new(amount: u64, period: Duration) -> Self {
-        let amount = amount as f64;
-        let period = period.as_secs_f64().max(1e-9);
+        Self::over(amount as f64, period.as_secs_f64().max(1e-9))
+    }
+
+    pub(crate) fn over(amount: f64, seconds: f64) -> Self {
         Self {
             amount,
-            period,
-            per_second: amount / period,
+            period: seconds,
+            per_second: amount / seconds,
             burst: amount,
         }
     }

@@ -6,13 +6,13 @@ use std::borrow::Cow;
 
 use super::answer::{Block, BlockKind};
 use crate::dialect::json::Json;
-use crate::dialect::lookalike::{MAX_IN_VAIN, Pattern};
+use crate::dialect::lookalike::{Pattern, PatternMaker};
 
 #[derive(Default)]
 pub(super) struct Shortcut {
     /// The name and the pattern of the latest event, if its lookalikes need no reading.
     known: Option<(String, Pattern)>,
-    in_vain: u8,
+    patterns: PatternMaker,
 }
 
 impl Shortcut {
@@ -20,17 +20,16 @@ impl Shortcut {
     pub(super) fn learn(&mut self, name: &str, event: &str, block: &Block, piece: &str) {
         // With a name in it, its text can decide whether it begins another call.
         let names_tool = block.kind == BlockKind::Call && event.contains("\"name\"");
-        if names_tool || self.in_vain == MAX_IN_VAIN {
+        if names_tool {
             return;
         }
-        self.in_vain += 1;
         let is_source = |pattern: &Pattern| {
             let text = text_in(event.as_bytes(), pattern).unwrap_or_default();
             pattern.has_one_text()
                 && event.matches(text.raw()).count() == 1
                 && text.text().as_deref() == Some(piece)
         };
-        let pattern = Pattern::of(event.as_bytes()).filter(is_source);
+        let pattern = self.patterns.make(event.as_bytes()).filter(is_source);
         self.known = pattern.map(|pattern| (name.to_owned(), pattern));
     }
 
@@ -41,7 +40,7 @@ impl Shortcut {
             .filter(|_| name == known_name)
             .and_then(Json::text);
         match piece {
-            Some(_) => self.in_vain = 0,
+            Some(_) => self.patterns.note_match(),
             None => self.known = None,
         }
         piece

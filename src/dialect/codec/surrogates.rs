@@ -55,7 +55,7 @@ fn replace_halves(
     mut replace: impl FnMut(&str, std::ops::Range<usize>) -> Option<String>,
 ) -> Cow<'_, str> {
     // Prose has many escapes, and seldom one of this kind.
-    if !json.contains("\\u") || !pattern!(r"\\u[dD][89a-fA-F]").is_match(json) {
+    if !pattern!(r"\\u[dD][89a-fA-F]").is_match(json) {
         return json.into();
     }
     let escapes = pattern!(

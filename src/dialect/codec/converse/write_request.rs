@@ -111,9 +111,10 @@ fn tool_result<'a>(result: &'a ToolResult<'_>, documents: &mut Documents) -> Res
 }
 
 fn media_block<'a>(media: &'a Media<'_>, documents: &mut Documents) -> Result<Node<'a>> {
-    let (Source::Base64(data), Some(format)) = (&media.source, media.ending()) else {
+    let Source::Base64(data) = &media.source else {
         return Err(media.refusal());
     };
+    let format = media.ending().ok_or_else(|| media.refusal())?;
     let block = field("format", format).with("source", field("bytes", data));
     match media.kind() {
         MediaKind::Image => Ok(field("image", block)),
