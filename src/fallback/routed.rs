@@ -240,7 +240,10 @@ pub(super) fn choose_start<P: Clone + 'static>(
     let is_after_doubt =
         lane.is_some() && request.extensions_mut().remove::<AfterDoubt>().is_some();
     let mut skipped = router.ineligible(route, request);
-    if is_after_doubt {
+    if lane.as_ref().is_some_and(Lane::is_backup) {
+        if router.route(route).races == Some(false) {
+            return Err(none_left());
+        }
         skipped.extend(router.unfit_for_race(route, request));
     }
     let class = Class::of(request);
@@ -271,7 +274,7 @@ pub(super) fn choose_start<P: Clone + 'static>(
     }))
 }
 
-/// What the backup of a race gets when the first side has the only target.
+/// What the backup of a race gets when there is no target for it.
 fn none_left() -> ModelError {
     let message = "no target of the route is left that can take the request";
     ModelError::refusal(Kind::Unknown, "unsupported_request", message).without_attempt()

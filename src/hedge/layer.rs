@@ -17,6 +17,7 @@ use crate::call::layer::inner_accessors;
 use crate::call::request::ModelRequest;
 use crate::call::response::Classified;
 use crate::call::state::Call;
+use crate::dialect::repeatable::{acts_at_provider, has_answering_endpoint};
 use crate::types::bucket::{Bucket, Rate};
 use crate::types::error::ModelError;
 use crate::types::latencies::Latencies;
@@ -34,6 +35,9 @@ const DEFAULT_MAX_SHARE: f64 = 0.1;
 ///
 /// By default a token is late if it takes longer than in 95% of the target's last 400 answers. Both attempts can be
 /// billed, so at most a tenth of calls are hedged. Limits, budgets and the call's cap on attempts count each hedge.
+///
+/// An HTTP request that makes the provider act is never hedged: an upload, or one with tools that the provider runs,
+/// background mode or stored state. Nor is a call on a route with [`race(false)`](crate::Route::race).
 ///
 /// Put it above [`FallbackLayer`](crate::FallbackLayer). With none below it, it calls the same target twice.
 ///
@@ -113,15 +117,14 @@ impl HedgeLayer {
         let call = request.call().clone();
         let lane = Lane::default();
         let asked = request.target().clone();
-        let mut start = move |lane: Lane| {
-            let mut request = request.clone();
+        let mut start = move |mut request: ModelRequest<P>, lane: Lane| {
             request.extensions_mut().insert(lane);
             Forward::new(&mut inner, request)
         };
         self.shared.allowance.lock().add(self.max_share);
 
         // Fallback chooses the target as it is called, and that target's p95 sets the delay.
-        let mut first = pin!(start(lane.clone()));
+        let mut first = pin!(start(request.clone(), lane.clone()));
         let target = lane.target().unwrap_or(asked);
         let latencies = self.shared.latencies.get_or(&target, Arc::default);
         let usual = latencies.lock().usual(started);
@@ -130,15 +133,15 @@ impl HedgeLayer {
             .map(|usual| usual.p95);
         let delay = self.delay.or(p95).unwrap_or(Duration::MAX);
 
-        let mut response = match timeout_at(later(started, delay), &mut first).await {
-            Ok(result) => result,
-            Err(_) if call.attempts_left() == 0 || !self.take_hedge() => first.await,
-            Err(_) => {
-                let backup = self.announced(start(lane.backup()), &call, &target);
-                race(&lane, first, backup).await
-            }
-        }
-        .map_err(|error| call.record_failure(error, &target))?;
+        let result = if let Ok(result) = timeout_at(later(started, delay), &mut first).await {
+            result
+        } else if call.attempts_left() > 0 && is_repeatable(&mut request) && self.take_hedge() {
+            let backup = self.announced(start(request, lane.backup()), &call, &target);
+            race(&lane, first, backup).await
+        } else {
+            first.await
+        };
+        let mut response = result.map_err(|error| call.record_failure(error, &target))?;
 
         // Where the hedge won, this is less than the first target would have taken, but still above its p95.
         if response.info().attempts().is_empty() {
@@ -169,6 +172,13 @@ impl HedgeLayer {
             None => backup.await,
         }
     }
+}
+
+/// A payload that is not HTTP cannot be read, and its application has chosen to hedge it.
+fn is_repeatable<P: 'static>(request: &mut ModelRequest<P>) -> bool {
+    request
+        .http_mut()
+        .is_none_or(|http| has_answering_endpoint(http) && !acts_at_provider(http))
 }
 
 impl fmt::Debug for HedgeLayer {

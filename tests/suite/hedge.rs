@@ -134,3 +134,25 @@ async fn a_refused_hedge_leaves_its_target_to_fall_back_on() {
         .layer(primary([status(401).after(secs(9))]));
     assert_eq!(served_by(send(&client, costing(60)).await), "b");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_makes_the_provider_act_is_not_hedged() {
+    let with_tool = || request_to("a", json!({"mcp_servers": [{"name": "mail"}]}));
+    let mut upload = request();
+    *upload.payload_mut().uri_mut() = "/batches".parse().unwrap();
+    let adding_tool = Destination::new(target("b")).rewrite(move |request| {
+        *request.payload_mut() = with_tool().into_payload();
+        Ok(())
+    });
+    for (route, request) in [
+        (route("ab"), with_tool()),
+        (route("ab"), upload),
+        (route("ab").race(false), request()),
+        (Route::new([target("a").into(), adding_tool]), request()),
+    ] {
+        let provider = primary([ok().after(secs(9))]);
+        let stack = StackLayer::new(route).hedge(HedgeLayer::after(secs(2)));
+        let outcome = send(&stack.layer(provider.clone()), request).await;
+        assert_eq!((served_by(outcome), provider.calls("b")), ("a".into(), 0));
+    }
+}
