@@ -76,11 +76,13 @@ impl Cut {
 fn drop_oldest(turns: &mut Turns, room: usize) -> Vec<Turn> {
     let roles = turns.roles();
     let last = |wanted: Role| roles.iter().rposition(|&role| role == wanted);
+    // Results before this answer calls that the provider has stored.
     let first_spoken = roles
         .iter()
-        .position(|&role| role != Role::System)
-        .unwrap_or(0);
+        .position(|role| !matches!(role, Role::System | Role::Observation))
+        .unwrap_or(roles.len());
     let request = last(Role::User).unwrap_or(first_spoken);
+    let attachment = last(Role::Attachment).filter(|&index| index > request);
     let last_step = last(Role::Assistant).unwrap_or(0).max(request);
 
     let mut excess = total(&turns.list).saturating_sub(room);
@@ -95,7 +97,11 @@ fn drop_oldest(turns: &mut Turns, room: usize) -> Vec<Turn> {
             Role::Assistant
         };
         is_done |= index == last_step || excess == 0 && (role == boundary || dropped.is_empty());
-        if is_done || role == Role::System || index == request {
+        let must_stay = role == Role::System
+            || index < first_spoken
+            || index == request
+            || Some(index) == attachment;
+        if is_done || must_stay {
             turns.list.push(turn);
             continue;
         }

@@ -21,9 +21,8 @@ use crate::types::usage::Estimate;
 /// Recovers from a conversation that is too long for the model. When a call fails with `context_length`, a
 /// [`Compactor`] shrinks the request, and the same target is tried again, up to three times.
 ///
-/// If that does not help, the next target starts from the whole conversation. After a success, keep
-/// [`ModelResponse::compacted_body`](crate::ModelResponse::compacted_body) as your conversation, or each later turn
-/// will overflow again.
+/// If that does not help, the next target starts from the whole conversation. After a success, go on from the turns
+/// in [`ModelResponse::compacted_body`](crate::ModelResponse::compacted_body), or each later call will overflow again.
 ///
 /// Put it between Fallback and Retry.
 ///

@@ -15,9 +15,10 @@ use crate::dialect::codec::said::Said;
 use crate::dialect::estimate::BYTES_PER_TOKEN;
 use crate::dialect::format::Format;
 use crate::dialect::framing::Framing;
+use crate::dialect::json::Json;
 use crate::dialect::repair::FILLER;
 use crate::dialect::structure::each_text;
-use crate::dialect::turns::{Role, Turn};
+use crate::dialect::turns::{Role, Turn, structured_arguments, structured_results};
 use crate::types::error::ModelError;
 use crate::types::facts::Facts;
 use crate::types::kind::Kind;
@@ -117,7 +118,7 @@ fn summary_size(room: usize) -> usize {
     (room / SUMMARY_DIVISOR).clamp(1, MAX_SUMMARY_TOKENS)
 }
 
-/// The words of some turns, without their ids, signatures and media.
+/// The words of some turns, without their ids, signatures and media. What tools were given and found is kept whole.
 fn transcript(turns: &[Turn]) -> String {
     #[rustfmt::skip]
     const SILENT_KEYS: &[&str] = &[
@@ -126,12 +127,29 @@ fn transcript(turns: &[Turn]) -> String {
     ];
     let mut transcript = String::new();
     for turn in turns {
+        let arguments = structured_arguments(turn);
+        let results = structured_results(turn);
+        let is_in = |parts: &[Json<'_>], text: &[u8]| {
+            parts.iter().any(|part| {
+                part.raw()
+                    .as_bytes()
+                    .as_ptr_range()
+                    .contains(&text.as_ptr())
+            })
+        };
         each_text(turn.get().as_bytes(), |text| {
             let key = String::from_utf8_lossy(text.path.last().unwrap_or(&&b""[..]));
-            if !SILENT_KEYS.contains(&&*key) {
+            let is_tools = is_in(&arguments, text.raw) || is_in(&results, text.raw);
+            if !is_tools && !SILENT_KEYS.contains(&&*key) {
                 transcript += &format!("{key}: {}\n", String::from_utf8_lossy(text.raw));
             }
         });
+        for json in arguments {
+            transcript += &format!("arguments: {}\n", json.raw());
+        }
+        for json in results {
+            transcript += &format!("result: {}\n", json.raw());
+        }
         transcript.push('\n');
     }
     transcript

@@ -27,6 +27,8 @@ pub(crate) enum Role {
     Assistant,
     /// Tools' results, or a screenshot that follows them.
     Observation,
+    /// A recording, a file or a picture with no words. It may be a new request, or a screenshot in a loop with no tools.
+    Attachment,
     /// Tools' results, in one message with words of the user's.
     Interjection,
 }
@@ -100,12 +102,20 @@ impl Turns {
 
     pub(crate) fn roles(&self) -> Vec<Role> {
         let mut roles: Vec<Role> = self.list.iter().map(|turn| role(turn)).collect();
-        // In Responses one step is several items, and only the first starts it.
-        for index in (1..roles.len()).rev() {
-            if self.format == Format::Responses && roles[index - 1..=index] == [Role::Assistant; 2]
-            {
-                roles[index] = Role::Observation;
-            }
+        let has_worded_request = roles.contains(&Role::User);
+        for index in (0..roles.len()).rev() {
+            let previous = index.checked_sub(1).map(|index| roles[index]);
+            roles[index] = match (previous, roles[index]) {
+                // In Responses one step is several items, and only the first starts it.
+                (Some(Role::Assistant), Role::Assistant) if self.format == Format::Responses => {
+                    Role::Observation
+                }
+                (Some(Role::Observation | Role::Interjection), Role::Attachment) => {
+                    Role::Observation
+                }
+                (_, Role::Attachment) if !has_worded_request => Role::User,
+                (_, role) => role,
+            };
         }
         roles
     }
@@ -134,10 +144,40 @@ fn role(turn: &RawValue) -> Role {
     let blocks = content.items();
     let has_words = !content.is_list() || blocks.iter().any(|block| block.get("text").is_filled());
     match (has_words, blocks.into_iter().any(is_tool_result)) {
-        (false, _) => Role::Observation,
+        (false, true) => Role::Observation,
+        (false, false) => Role::Attachment,
         (true, true) => Role::Interjection,
         (true, false) => Role::User,
     }
+}
+
+fn blocks(turn: &RawValue) -> Vec<Json<'_>> {
+    let turn = Json::from(turn).fields();
+    turn.get("content").or(turn.get("parts")).items()
+}
+
+/// The arguments of a turn's tool calls, where they are JSON and not a string.
+pub(crate) fn structured_arguments(turn: &RawValue) -> Vec<Json<'_>> {
+    let arguments = blocks(turn).into_iter().map(|block| {
+        let block = block.fields();
+        let of_bedrock = block.get("toolUse").get("input");
+        let of_gemini = block.either_case("functionCall").get("args");
+        block.get("input").or(of_bedrock).or(of_gemini)
+    });
+    arguments.filter(|json| json.is_filled()).collect()
+}
+
+/// The same for its tools' results, in order.
+pub(crate) fn structured_results(turn: &RawValue) -> Vec<Json<'_>> {
+    let mut results = Vec::new();
+    for block in blocks(turn) {
+        let block = block.fields();
+        let of_bedrock = block.get("toolResult").get("content").items();
+        results.extend(of_bedrock.into_iter().map(|part| part.get("json")));
+        results.push(block.either_case("functionResponse").get("response"));
+    }
+    results.retain(|json| json.is_filled());
+    results
 }
 
 /// What is left of a turn once the tool calls that it answers are gone.

@@ -180,6 +180,110 @@ async fn an_instruction_beside_a_tool_result_outlives_the_result() {
     );
 }
 
+async fn after_dropping(path: &str, body: Value) -> String {
+    let payload = http::Request::post(path).body(body.to_string().into());
+    let request = ModelRequest::new(target("a"), payload.unwrap());
+    let smaller = DropOldest.compact(&request, &Facts::default()).await;
+    String::from_utf8_lossy(smaller.unwrap().unwrap().body()).into()
+}
+
+#[tokio::test]
+async fn a_request_without_words_is_kept() {
+    let spoken = |data| json!({"role": "user", "content": [{"type": "input_audio", "input_audio": {"data": data}}]});
+    let step = [
+        json!({"role": "assistant", "tool_calls": [{"id": "one"}]}),
+        json!({"role": "tool", "content": "row ".repeat(40)}),
+    ];
+    let typed = json!({"role": "user", "content": "TYPED"});
+    for (first, is_first_kept) in [(spoken("EARLIER"), false), (typed, true)] {
+        let mut messages = vec![
+            first.clone(),
+            json!({"role": "assistant", "content": "Done."}),
+            spoken("LATEST"),
+        ];
+        messages.extend(step.iter().cycle().take(20).cloned());
+        let text = after_dropping("/chat/completions", json!({"messages": messages})).await;
+        assert!(text.contains("LATEST"), "{text}");
+        assert_eq!(text.contains(&first.to_string()), is_first_kept, "{text}");
+    }
+}
+
+#[tokio::test]
+async fn the_result_of_a_call_that_the_provider_has_stored_is_kept() {
+    let input = json!([
+        {"type": "function_call_output", "call_id": "stored", "output": "Done"},
+        {"role": "assistant", "content": "word ".repeat(200)},
+        {"role": "user", "content": "Go on"},
+    ]);
+    let text = after_dropping(
+        "/responses",
+        json!({"previous_response_id": "resp_1", "input": input}),
+    )
+    .await;
+    assert!(text.contains("stored") && !text.contains("word"), "{text}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_summary_is_written_from_all_that_tools_were_given_and_found() {
+    let facts = json!({"id": "A-17", "status": "failed", "balance": 1250});
+    for (path, key, block) in [
+        (
+            "/messages",
+            "content",
+            json!({"type": "tool_use", "input": facts}),
+        ),
+        (
+            "/model/a/converse",
+            "content",
+            json!({"toolUse": {"input": facts}}),
+        ),
+        (
+            "/model/a/converse",
+            "content",
+            json!({"toolResult": {"content": [{"json": facts}]}}),
+        ),
+        (
+            "/models/a:generateContent",
+            "parts",
+            json!({"functionCall": {"args": facts}}),
+        ),
+        (
+            "/models/a:generateContent",
+            "parts",
+            json!({"functionResponse": {"response": facts}}),
+        ),
+    ] {
+        let said = |role, text: String| json!({"role": role, key: [{"text": text}]});
+        let turns = [
+            said("user", "word ".repeat(60)),
+            json!({"role": "assistant", key: [block]}),
+            said("assistant", "word ".repeat(60)),
+            said("user", "And now?".into()),
+        ];
+        let body = json!({if key == "parts" { "contents" } else { "messages" }: turns});
+        let payload = http::Request::post(path).body(body.to_string().into());
+        let provider = primary([ok()]);
+        let mut overflow = Facts::default();
+        (overflow.token_limit, overflow.tokens_requested) = (Some(900), Some(1_000));
+        Summarize::new(stack("a").layer(provider.clone()), "chat")
+            .compact(&ModelRequest::new(target("a"), payload.unwrap()), &overflow)
+            .await
+            .unwrap();
+        let asked: Vec<u8> = provider
+            .received("a")
+            .iter()
+            .flat_map(|it| it.request.body().to_vec())
+            .collect();
+        let asked = String::from_utf8(asked).unwrap();
+        assert!(
+            ["A-17", "failed", "1250"]
+                .iter()
+                .all(|fact| asked.contains(fact)),
+            "{asked}"
+        );
+    }
+}
+
 /// A model with a window of 2,000 tokens, which counts three bytes as one.
 fn small_window(received: &testing::Received) -> Answer {
     match received.request.body().len() / 3 {
@@ -234,7 +338,16 @@ async fn an_oversized_result_is_shortened_in_one_round_in_every_format() {
         format!("FIRST {} LAST", "é \"line\"\n".repeat(9_000)),
     );
     let user = json!({"role": "user", "content": ask});
+    let rows = json!({"from": "FIRST", "rows": vec![json!({"size": 7}); 9_000], "to": "LAST"});
     for (path, body) in [
+        (
+            "/models/a:generateContent",
+            json!({"contents": [{"parts": [{"text": ask}]}, {"role": "model"}, {"parts": [{"functionResponse": {"response": rows}}]}]}),
+        ),
+        (
+            "/model/a/converse",
+            json!({"messages": [user, {"role": "assistant"}, {"role": "user", "content": [{"toolResult": {"content": [{"json": rows}]}}]}]}),
+        ),
         (
             "/chat/completions",
             json!({"messages": [user, {"role": "assistant"}, {"role": "tool", "content": log}]}),
