@@ -70,7 +70,7 @@ impl Output {
                     finished.add(written)
                 }
                 Err(_) if text.trim_ascii().is_empty() => {}
-                Err(cause) if cause.is_eof() && !text.ends_with(b"\n") => break,
+                Err(cause) if is_cut_short(&text, &cause) => break,
                 _ => {
                     return Err(
                         "it holds something other than results, so it is left as it is".into(),
@@ -92,4 +92,12 @@ impl Output {
     pub fn write(&mut self, result: &Value) -> io::Result<()> {
         self.0.write_all(format!("{result}\n").as_bytes())
     }
+}
+
+/// serde calls a number that was cut invalid, so it is the place of the error that tells.
+fn is_cut_short(line: &[u8], cause: &serde_json::Error) -> bool {
+    line.starts_with(b"{")
+        && !line.ends_with(b"\n")
+        && !cause.is_data()
+        && cause.column() >= line.len()
 }

@@ -79,6 +79,17 @@ async fn after_a_kill_it_resumes_with_nothing_lost_or_written_twice() {
 }
 
 #[test]
+fn a_line_that_was_cut_inside_a_number_is_dropped() {
+    for cut in ["-", "0.", "1e"] {
+        let batch = Batch::new(&config("http://127.0.0.1:9", ""), b"");
+        let half = format!(r#"{{"custom_id":"r0","response":{{"body":[0.5,{cut}"#);
+        std::fs::write(&batch.output, half).unwrap();
+        batch.run();
+        assert_eq!(std::fs::read_to_string(&batch.output).unwrap(), "");
+    }
+}
+
+#[test]
 fn an_output_file_that_holds_something_else_is_left_alone() {
     let batch = Batch::new(&config("http://127.0.0.1:9", ""), b"");
     std::fs::write(&batch.output, line(0)).unwrap();
