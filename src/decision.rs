@@ -80,7 +80,7 @@ impl<P> Decider<P> {
         earlier: &[Attempt],
         random: f64,
     ) -> Decision {
-        let mut replay = Replay::new(&self.fallback.router, &self.route, random);
+        let mut replay = Replay::new(&self.fallback.router, &self.route, None, random);
         for attempt in earlier {
             replay.repeat(attempt);
         }
@@ -156,7 +156,8 @@ impl<P> Decider<P> {
 }
 
 impl<P: Clone + 'static> Decider<P> {
-    /// The caller's request as it goes to the route's first target. `random` orders a pool.
+    /// The caller's request as it goes to the route's first target. `random` orders a pool, unless the
+    /// request has an [affinity](ModelRequest::with_affinity).
     ///
     /// An error stands for that target's answer, and goes to [`decide`](Self::decide) like any other.
     pub fn first(
@@ -164,7 +165,13 @@ impl<P: Clone + 'static> Decider<P> {
         request: &ModelRequest<P>,
         random: f64,
     ) -> Result<ModelRequest<P>, ModelError> {
-        let first = Replay::new(&self.fallback.router, &self.route, random).next(DEFAULT_DEADLINE);
+        let mut replay = Replay::new(
+            &self.fallback.router,
+            &self.route,
+            request.affinity(),
+            random,
+        );
+        let first = replay.next(DEFAULT_DEADLINE);
         let target = first.map_or_else(|| request.target().clone(), |(target, _)| target);
         self.fallback.router.copy_for(&self.route, &target, request)
     }
@@ -196,12 +203,12 @@ struct Replay<'a, P> {
 }
 
 impl<'a, P> Replay<'a, P> {
-    fn new(router: &'a Router<P>, route: &Target, random: f64) -> Self {
+    fn new(router: &'a Router<P>, route: &Target, affinity: Option<&str>, random: f64) -> Self {
         let mut draws = fastrand::Rng::with_seed(random.to_bits());
         let routing = router.route_for(route).map(|route| {
             (
                 route,
-                Plan::new(route, None, || draws.f64(), |_| Load::default()),
+                Plan::new(route, affinity, || draws.f64(), |_| Load::default()),
             )
         });
         // Only differences count, so any instant will do.

@@ -19,6 +19,7 @@ use crate::provider::destination::Destination;
 use crate::types::credential::ForeignToClient;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
+use crate::types::payload::HttpRequest;
 use crate::types::target::Target;
 
 pub(crate) struct Router<P> {
@@ -202,13 +203,18 @@ impl<P: 'static> Router<P> {
             Some(host) => http.uri().authority() == Some(&host),
             None => self.clients_provider.as_deref() == Some(destination.target().provider()),
         };
+        self.mark(http, is_clients_own);
+        Ok(())
+    }
+
+    /// Tells the layers below whether the HTTP client's own keys may go with it, and where to note stored state.
+    fn mark(&self, http: &mut HttpRequest, is_clients_own: bool) {
         if !is_clients_own {
             http.extensions_mut().insert(ForeignToClient);
         }
         if self.spans_accounts {
             http.extensions_mut().insert(self.makers.clone());
         }
-        Ok(())
     }
 }
 
@@ -246,11 +252,9 @@ impl<P: Clone + 'static> Router<P> {
         destination
             .apply(&mut copy)
             .map_err(|error| error.with_target(target.clone()))?;
-        if let Some(http) = copy
-            .http_mut()
-            .filter(|_| self.clients_provider.as_deref() != Some(target.provider()))
-        {
-            http.extensions_mut().insert(ForeignToClient);
+        if let Some(http) = copy.http_mut() {
+            let is_clients_own = self.clients_provider.as_deref() == Some(target.provider());
+            self.mark(http, is_clients_own);
         }
         Ok(copy)
     }

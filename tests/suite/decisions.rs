@@ -180,3 +180,43 @@ async fn a_decision_is_applied_in_one_call_and_a_stored_error_is_whole() {
         "unsupported_request"
     );
 }
+
+#[tokio::test]
+async fn a_decider_keeps_to_an_affinity_and_to_the_maker_of_stored_state() {
+    let member = |name: &str| {
+        let provider = Provider::new(name, &format!("https://{name}.example/v1"));
+        provider.unwrap().api_key(name).unwrap().model(name)
+    };
+    let decider = decider(Route::default().pool([member("a"), member("b")]));
+    let firsts = |request: &ModelRequest| -> Vec<_> {
+        let randoms = (0..20).map(|step| f64::from(step) / 20.0);
+        randoms
+            .map(|random| decider.first(request, random))
+            .collect()
+    };
+    let with_affinity = firsts(&request().with_affinity("one"));
+    let chosen = with_affinity[0].as_ref().unwrap().target();
+    assert!(
+        with_affinity
+            .iter()
+            .flatten()
+            .all(|it| it.target() == chosen)
+    );
+
+    let asking = |body| ModelRequest::json("/responses", &body).unwrap();
+    let to_b = firsts(&asking(json!({"model": "chat", "input": "Hi"})))
+        .into_iter()
+        .flatten()
+        .find(|request| request.target().model() == "b");
+    let output = json!([{"type": "message", "content": [{"type": "output_text", "text": "B"}]}]);
+    let answer =
+        json!({"id": "resp_1", "object": "response", "status": "completed", "output": output});
+    let provider = primary([ok()]).script("b", [Answer::raw(200, answer.to_string())]);
+    send(&StackLayer::default().layer(provider), to_b.unwrap())
+        .await
+        .unwrap();
+
+    let next = asking(json!({"model": "chat", "input": "And?", "previous_response_id": "resp_1"}));
+    let sendable: Vec<_> = firsts(&next).into_iter().flatten().collect();
+    assert!(!sendable.is_empty() && sendable.iter().all(|it| it.target().model() == "b"));
+}
