@@ -1,8 +1,8 @@
 //! The order in which waiting calls go: a line for each tenant, and the tenants in turn.
 //!
-//! This is start-time fair queueing. Each tenant has a count of what it has been served, and the one with
-//! the lowest goes next. A tenant that joins starts level with the one being served, so it neither waits
-//! behind a backlog nor saves up turns.
+//! This is fair queueing. Each tenant has a count of what it has been served, and the one with the lowest goes
+//! next. A tenant that joins starts from the count of the one being served, so it neither waits behind a backlog
+//! nor saves up turns. Its count is forgotten when its line is empty, so it pays for its first call on joining.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
@@ -48,12 +48,19 @@ impl Lines {
         self.len
     }
 
-    pub(super) fn insert(&mut self, tenant: &Tenant, place: Place, key: usize, cost: Cost) {
+    pub(super) fn insert(
+        &mut self,
+        tenant: &Tenant,
+        place: Place,
+        key: usize,
+        cost: Cost,
+        weight: u64,
+    ) {
         let line = self.by_tenant.entry(tenant.clone()).or_insert_with(|| {
-            // Just behind those who wait at this level, or a tenant with one call at a time would never yield.
-            self.turns.insert((self.level + 1, tenant.clone()));
+            let served = self.level.saturating_add(weight);
+            self.turns.insert((served, tenant.clone()));
             Line {
-                served: self.level + 1,
+                served,
                 places: BTreeMap::new(),
                 cost: NOTHING,
             }
@@ -162,13 +169,14 @@ mod tests {
             number: 0,
         };
         let mut lines = Lines::default();
-        (0..8).for_each(|key| lines.insert(&tenant(key), place(key), key, NOTHING));
+        let weight = |key: usize| if key < 6 { 10 } else { 30 };
+        (0..8).for_each(|key| lines.insert(&tenant(key), place(key), key, NOTHING, weight(key)));
         let order = std::iter::from_fn(|| {
             let key = lines.next(None)?;
-            lines.charge(&tenant(key), if key < 6 { 10 } else { 30 });
+            lines.charge(&tenant(key), weight(key));
             lines.remove(&tenant(key), place(key), NOTHING);
             Some(key)
         });
-        assert_eq!(order.collect::<Vec<_>>(), [6, 0, 1, 2, 7, 3, 4, 5]);
+        assert_eq!(order.collect::<Vec<_>>(), [0, 1, 6, 2, 3, 4, 7, 5]);
     }
 }

@@ -28,7 +28,6 @@ use super::refusals;
 use super::room::{CallKey, Room};
 use crate::call::alternatives::{MAX_QUEUE_WAIT, MAX_STATED_WAIT};
 use crate::types::error::ModelError;
-use crate::types::quota::Resource;
 use crate::types::time::seconds;
 
 const MAX_QUEUED: usize = 250_000;
@@ -249,13 +248,7 @@ impl Queue {
             is_first_try,
             ..
         } = &self.waiters[key].demand;
-        // Tenants share what is scarce: tokens if they are limited, and otherwise calls.
-        let weight = if self.room.meters.counts_tokens() {
-            cost[Resource::Tokens as usize]
-        } else {
-            0.0
-        };
-        self.lines.charge(tenant, weight.max(2.0) as u64);
+        self.lines.charge(tenant, self.room.weight(*cost));
         let entry = if *is_first_try {
             Entrance::Queued
         } else {
@@ -330,7 +323,9 @@ impl Queue {
             ..
         } = &mut self.waiters[key];
         *standing = Standing::InLine;
-        self.lines.insert(&demand.tenant, *place, key, demand.cost);
+        let weight = self.room.weight(demand.cost);
+        self.lines
+            .insert(&demand.tenant, *place, key, demand.cost, weight);
         self.giving_up.extend(demand.give_up_at.map(|at| (at, key)));
     }
 

@@ -112,6 +112,15 @@ impl Room {
         )
     }
 
+    /// What a call counts for in its tenant's share. Tenants share tokens if those are limited, and otherwise calls.
+    pub(super) fn weight(&self, cost: Cost) -> u64 {
+        if self.meters.counts_tokens() {
+            cost[Resource::Tokens as usize].max(1.0) as u64
+        } else {
+            1
+        }
+    }
+
     /// The most calls that may be in flight, if that is what holds the next one back.
     pub(super) fn full_slots(&self) -> Option<u32> {
         let configured = self

@@ -453,3 +453,26 @@ async fn a_rate_of_zero_holds_beside_a_rate_over_another_period() {
         assert_eq!(provider.calls("a"), 0);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn tenants_with_one_call_at_a_time_do_not_starve_one_with_several() {
+    let limits = Limits::default().tokens(Rate::per_minute(60_000).burst(3_000));
+    let stack = stack("a").limiter(|layer| layer.limit(target("a"), limits));
+    let client = stack.layer(primary([using(2_000, 0).after(secs(1))]));
+    for tenant in ["one", "two", "three"] {
+        let client = client.clone();
+        tokio::spawn(async move {
+            while send(&client, costing(2_000).with_tenant(tenant))
+                .await
+                .is_ok()
+            {}
+        });
+    }
+    sleep(secs(10)).await;
+
+    let began = Instant::now();
+    let batch = (0..5).map(|_| send(&client, costing(2_000).with_tenant("batch")));
+    assert!(join_all(batch).await.iter().all(Result::is_ok));
+    // A call goes every 2 s, and every fourth is this tenant's.
+    assert!(began.elapsed() < secs(50), "{:?}", began.elapsed());
+}
