@@ -10,5 +10,5 @@ pub use self::client::Fleet;
 pub use self::redis::RedisStore;
 pub use self::store::{
     Admission, Amounts, Charge, Claim, HEADROOM, HOLD_PATIENCE, LEASE, Levels, Meter, Notice,
-    PROBE_INTERVAL, Settlement, Store,
+    PROBE_INTERVAL, REPORT_LIFE, Settlement, Store,
 };

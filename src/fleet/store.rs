@@ -18,6 +18,9 @@ pub const HOLD_PATIENCE: Duration = Duration::from_secs(5 * 60);
 /// replaces the pause.
 pub const PROBE_INTERVAL: Duration = Duration::from_secs(5 * 60);
 
+/// A reported limit is forgotten if no response has restated it for this long, in case it was wrong.
+pub const REPORT_LIFE: Duration = Duration::from_secs(4 * 60);
+
 /// The share of a token limit that stays unused, to absorb errors in the estimates.
 pub const HEADROOM: f64 = 0.03;
 

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::cost::{Cost, NOTHING, difference, scaled, sum};
 use super::limits::Limits;
-use crate::fleet::store::{Claim, HEADROOM, Levels};
+use crate::fleet::store::{Claim, HEADROOM, Levels, REPORT_LIFE};
 use crate::types::bucket::{Bucket, Rate};
 use crate::types::quota::{Quota, RESOURCES, Resource};
 use crate::types::time::seconds;
@@ -17,8 +17,6 @@ use crate::types::usage::Estimate;
 
 /// A rough estimate must be this many times the limit before it alone refuses a request.
 const DOUBT: f64 = 4.0;
-/// A reported limit is forgotten if no response has restated it for this long, in case it was wrong.
-const REPORT_LIFE: Duration = Duration::from_secs(4 * 60);
 
 /// Which limits to look at.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,6 +46,8 @@ struct Meter {
     bucket: Bucket,
     /// The serial of the call whose response last reported it. `None` for a configured limit.
     reported_by: Option<u64>,
+    /// When a reported limit is forgotten.
+    stale_at: Option<Instant>,
     /// The whole fleet's bucket, as its store last gave it, less our own calls since.
     in_fleet: Option<Bucket>,
 }
@@ -61,8 +61,6 @@ pub(super) struct Meters {
     pub sharers: u32,
     pub last_serial: u64,
     taken: Cost,
-    /// When a response last reported a limit, if any that was reported is still believed.
-    reported_at: Option<Instant>,
 }
 
 impl Meters {
@@ -73,7 +71,6 @@ impl Meters {
             sharers: 1,
             last_serial: 0,
             taken: NOTHING,
-            reported_at: None,
         };
         meters.configure(limits, now);
         meters
@@ -99,6 +96,7 @@ impl Meters {
                 resource,
                 bucket,
                 reported_by: None,
+                stale_at: None,
                 in_fleet: None,
             });
         }
@@ -106,15 +104,13 @@ impl Meters {
     }
 
     pub(super) fn next_stale(&self) -> Option<Instant> {
-        Some(self.reported_at? + REPORT_LIFE)
+        self.meters.iter().filter_map(|meter| meter.stale_at).min()
     }
 
     #[inline]
     pub(super) fn forget_stale(&mut self, now: Instant) {
-        if self.next_stale().is_some_and(|stale_at| now >= stale_at) {
-            self.meters.retain(|meter| meter.reported_by.is_none());
-            self.reported_at = None;
-        }
+        self.meters
+            .retain(|meter| meter.stale_at.is_none_or(|at| now < at));
     }
 
     pub(super) fn counts_tokens(&self) -> bool {
@@ -236,7 +232,6 @@ impl Meters {
 
     /// Believes the provider, allowing for the refill and for the calls since it spoke.
     pub(super) fn learn(&mut self, reservation: &Reservation, quota: &Quota, now: Instant) {
-        self.reported_at = Some(now);
         let taken_since = difference(self.taken, reservation.taken_by_then);
         for (resource, allowance) in quota.by_index().into_iter().enumerate() {
             let Some(allowance) = allowance else {
@@ -250,6 +245,7 @@ impl Meters {
                 resource,
                 bucket,
                 reported_by: Some(reservation.serial),
+                stale_at: Some(now + REPORT_LIFE),
                 in_fleet: None,
             });
         }

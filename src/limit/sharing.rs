@@ -15,7 +15,7 @@ use crate::fleet::store::{Admission, Claim, LEASE, Meter, Settlement};
 use crate::types::bucket::Rate;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
-use crate::types::quota::{Allowance, Quota};
+use crate::types::quota::{Allowance, Quota, RESOURCES};
 use crate::types::time::later;
 
 /// A refund can bring a turn forward, so a waiting call asks again this often.
@@ -23,28 +23,44 @@ const RECHECK: Duration = Duration::from_secs(1);
 /// A fleet's backlog is never this long, so such a wait is for a spent limit over a long window.
 const LONGEST_BACKLOG: Duration = Duration::from_secs(3_600);
 
-/// A claim has one limit on each resource. So there is one claim for each window that the limits have.
+/// A claim has one limit on each resource. The first claim has each resource's longest period, whose use matters
+/// most and so stays under one key while shorter periods come and go. Each of those has a claim of its own.
 pub(super) fn claims(limiter: &Limiter, fleet: &Fleet, cost: Cost) -> Vec<Claim> {
-    let full = |rate: Rate| Meter {
-        capacity: rate.burst,
-        per_second: rate.per_second,
-        level: rate.burst,
+    let claim = |key: String| Claim {
+        key,
+        id: fleet.new_id(),
+        limits: [None; RESOURCES],
+        concurrency: None,
+        cost,
+        max_wait: Duration::ZERO,
     };
-    let mut claims = Vec::new();
-    for (window, rates) in limiter.limits.windows.iter().enumerate() {
-        let is_first = window == 0;
-        if is_first || rates.iter().any(Option::is_some) {
-            claims.push(Claim {
-                key: if is_first {
-                    limiter.store_key.clone()
-                } else {
-                    format!("{}/{window}", limiter.store_key)
-                },
-                id: fleet.new_id(),
-                limits: rates.map(|rate| rate.map(full)),
-                concurrency: limiter.limits.concurrency.filter(|_| is_first),
-                cost,
-                max_wait: Duration::ZERO,
+    let mut claims = vec![Claim {
+        concurrency: limiter.limits.concurrency,
+        ..claim(limiter.store_key.clone())
+    }];
+    for resource in 0..RESOURCES {
+        let rates = limiter
+            .limits
+            .windows
+            .iter()
+            .filter_map(|rates| rates[resource]);
+        let longest = rates.clone().map(|rate| rate.period).fold(0.0, f64::max);
+        for rate in rates {
+            let mut index = 0;
+            if rate.period < longest {
+                let key = format!("{}/{}s", limiter.store_key, rate.period);
+                index = claims
+                    .iter()
+                    .position(|claim| claim.key == key)
+                    .unwrap_or(claims.len());
+                if index == claims.len() {
+                    claims.push(claim(key));
+                }
+            }
+            claims[index].limits[resource] = Some(Meter {
+                capacity: rate.burst,
+                per_second: rate.per_second,
+                level: rate.burst,
             });
         }
     }

@@ -362,6 +362,60 @@ async fn keys_have_a_prefix_a_version_and_an_expiry_and_hold_no_credential() {
     }
 }
 
+/// How many of 20 calls the first target takes, in a new process with these limits.
+async fn admitted(redis: &Redis, limits: Limits) -> usize {
+    let provider = primary([ok()]);
+    let client = limited(limits)
+        .fleet(&redis.join().await)
+        .layer(provider.clone());
+    for _ in 0..20 {
+        send(&client, request().with_timeout(secs(2)))
+            .await
+            .unwrap();
+    }
+    a_moment().await;
+    provider.calls("a")
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn use_of_a_limit_outlasts_a_new_amount_and_a_change_of_the_other_periods() {
+    let redis = Redis::start("").await;
+    let daily = |limits: Limits, amount| limits.requests(Rate::per_day(amount));
+    let hourly = Limits::default().requests(Rate::new(4, secs(3_600)));
+    for (limits, calls) in [
+        (daily(hourly, 10), 4),
+        (daily(Limits::default(), 10), 6),
+        (daily(Limits::default(), 15), 5),
+        (daily(Limits::default(), 12), 0),
+    ] {
+        assert_eq!(admitted(&redis, limits).await, calls, "{limits:?}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_reported_limit_is_forgotten_when_its_report_is_old() {
+    let redis = Redis::start("").await;
+    let spent = ok()
+        .header("x-ratelimit-limit-requests-day", 10)
+        .header("x-ratelimit-remaining-requests-day", 0);
+    let client = stack("a")
+        .fleet(&redis.join().await)
+        .layer(primary([spent]));
+    call(&client).await.unwrap();
+    a_moment().await;
+    assert_eq!(admitted(&redis, Limits::default()).await, 0);
+
+    let port = redis.port.to_string();
+    let buckets = "llm-tower:v1:{limit:acme:a:}:buckets";
+    let set_long_ago = ["-p", &port, "HSET", buckets, "l1_at", "1"];
+    let added =
+        crate::common::process::run(std::process::Command::new("redis-cli").args(set_long_ago));
+    assert_eq!(added.trim(), "0");
+    assert_eq!(admitted(&redis, Limits::default()).await, 20);
+}
+
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_budgets_new_period_or_unit_takes_effect() {

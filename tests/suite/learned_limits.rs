@@ -156,3 +156,19 @@ async fn repeated_429s_set_a_pace_near_the_providers_rate() {
         began.elapsed()
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_that_is_not_restated_is_forgotten_while_others_are() {
+    let script = [
+        reporting("tokens", 100, 90, "1s"),
+        reporting("requests", 500, 499, "1s"),
+    ];
+    let (client, _) = limited(RateLimitLayer::default(), &primary(script));
+    send(&client, costing(10)).await.unwrap();
+    send(&client, costing(900)).await.unwrap_err();
+    for _ in 0..5 {
+        sleep(secs(60)).await;
+        send(&client, costing(10)).await.unwrap();
+    }
+    send(&client, costing(900)).await.unwrap();
+}

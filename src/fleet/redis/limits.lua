@@ -12,8 +12,10 @@ if call.op == 'renew' then
   return
 end
 
--- Fields c1 to c4 are the configured buckets and l1 to l4 the learned ones.
-local FIELDS = { 'c1', 'c2', 'c3', 'c4', 'l1', 'l2', 'l3', 'l4', 'paused', 'probe', 'reported', 'taken' }
+-- Fields c1 to c4 are the configured buckets, and l1 to l4 the learned ones. l1_at to l4_at say when those were learned.
+local FIELDS = {
+  'c1', 'c2', 'c3', 'c4', 'l1', 'l2', 'l3', 'l4', 'paused', 'probe', 'reported', 'taken', 'l1_at', 'l2_at', 'l3_at', 'l4_at',
+}
 local stored = redis.call('HMGET', buckets, unpack(FIELDS))
 local paused, probe, reported = tonumber(stored[9]) or 0, tonumber(stored[10]) or 0, tonumber(stored[11]) or 0
 ---@type number[]
@@ -23,16 +25,25 @@ local taken = stored[12] and { struct.unpack(FOUR, stored[12]) } or { 0, 0, 0, 0
 local place = redis.call('GET', claim)
 place = place and { struct.unpack(FIVE, place) }
 
----@type table<integer, {capacity: number, per_second: number, level: number}>
+---@type table<integer, {capacity: number, per_second: number, level: number, learned_at: number?}>
 local meters = {}
-for i = 1, 8 do
-  local meter = i <= 4 and call.limits[i] ~= cjson.null and call.limits[i] or nil
-  if stored[i] and (meter or i > 4) then
-    local capacity, per_second, level, at = struct.unpack(FOUR, stored[i])
-    meter = meter or { capacity = capacity, per_second = per_second }
-    meter.level = math.min(meter.capacity, level + math.max(0, now - at) * meter.per_second / 1000)
+for i = 1, 4 do
+  local meter = call.limits[i] ~= cjson.null and call.limits[i] or nil
+  if meter and stored[i] then
+    local capacity, _, level, at = struct.unpack(FOUR, stored[i])
+    level = math.min(capacity, level + math.max(0, now - at) * meter.per_second / 1000)
+    -- Under a new capacity, what has been used stays used. A lower one makes no new debt.
+    meter.level = math.max(level + meter.capacity - capacity, math.min(level, 0))
   end
   meters[i] = meter
+end
+for i = 5, 8 do
+  local learned_at = tonumber(stored[i + 8]) or reported
+  if stored[i] and now < learned_at + call.report_life then
+    local capacity, per_second, level, at = struct.unpack(FOUR, stored[i])
+    level = math.min(capacity, level + math.max(0, now - at) * per_second / 1000)
+    meters[i] = { capacity = capacity, per_second = per_second, level = level, learned_at = learned_at }
+  end
 end
 
 local function save()
@@ -41,6 +52,10 @@ local function save()
   for i, meter in pairs(meters) do
     fields[#fields + 1] = FIELDS[i]
     fields[#fields + 1] = struct.pack(FOUR, meter.capacity, meter.per_second, meter.level, now)
+    if meter.learned_at then
+      fields[#fields + 1] = FIELDS[i + 8]
+      fields[#fields + 1] = whole(meter.learned_at)
+    end
     life = math.max(life, (meter.capacity - meter.level) * 1000 / meter.per_second)
   end
   redis.call('HSET', buckets, unpack(fields))
@@ -70,6 +85,7 @@ if call.op == 'settle' then
       taken[i] = taken[i] - call.refund[i]
     elseif report ~= cjson.null and is_news then
       report.level = math.min(report.capacity, report.level - math.max(0, taken[i] - place[i]))
+      report.learned_at = now
       meters[i + 4], reported = report, place[5]
     end
   end

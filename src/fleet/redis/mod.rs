@@ -14,7 +14,7 @@ use tower::BoxError;
 use self::link::Link;
 use crate::fleet::store::{
     Admission, Charge, Claim, HEADROOM, HOLD_PATIENCE, LEASE, Levels, Notice, PROBE_INTERVAL,
-    Settlement, Store,
+    REPORT_LIFE, Settlement, Store,
 };
 use crate::types::config_error::ConfigError;
 use crate::types::target::{escape, fingerprint};
@@ -93,6 +93,7 @@ impl RedisStore {
         call["concurrency"] = claim.concurrency.unwrap_or(0).into();
         call["lease"] = millis(LEASE).into();
         call["probe_interval"] = millis(PROBE_INTERVAL).into();
+        call["report_life"] = millis(REPORT_LIFE).into();
         call["headroom"] = HEADROOM.into();
         let names = [
             "buckets",
