@@ -4,6 +4,7 @@ use http::Method;
 
 use super::endpoint::Endpoint;
 use super::framing::Framing;
+use super::gemini_model;
 use crate::types::payload::HttpRequest;
 use crate::types::target::escape;
 
@@ -52,7 +53,7 @@ impl Format {
         if let Some(path) = self.fixed_path() {
             return path.to_owned();
         }
-        let google_model = escape(model.strip_prefix("models/").unwrap_or(model));
+        let google_model = escape(gemini_model::bare(model));
         match (self, is_stream) {
             (Self::Gemini, false) => format!("/models/{google_model}:generateContent"),
             (Self::Gemini, true) => format!("/models/{google_model}:streamGenerateContent"),

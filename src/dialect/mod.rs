@@ -22,6 +22,7 @@ pub(crate) mod facts;
 pub(crate) mod format;
 pub(crate) mod framing;
 mod from_http;
+pub(crate) mod gemini_model;
 pub(crate) mod ids;
 pub(crate) mod json;
 pub(crate) mod judge;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::header::{AUTHORIZATION, HOST};
-use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri, Version};
 
 use super::Provider;
 use super::destination::Destination;
@@ -12,6 +12,7 @@ use crate::dialect::api::Api;
 use crate::dialect::endpoint;
 use crate::dialect::endpoint::Endpoint;
 use crate::dialect::format::Format;
+use crate::dialect::gemini_model;
 use crate::dialect::mismatch::Mismatch;
 use crate::dialect::repair::Repairs;
 use crate::dialect::request::{Scan, asks_for_array, asks_for_stream, set_model, unroutable};
@@ -134,6 +135,10 @@ impl Address {
             None => self.readdress(http, suffix, format, origin)?,
         }
         self.set_headers(http, origin);
+        if origin == Origin::Elsewhere {
+            // A server's caller may have spoken HTTP/2, and a client would insist on it. This one leaves it the choice.
+            *http.version_mut() = Version::HTTP_11;
+        }
         if let Some(key) = &tenants_key {
             self.provider.put_key(http.headers_mut(), key);
         } else if let Some(tokens) = &self.provider.tokens {
@@ -210,13 +215,14 @@ impl Address {
                 self.url(&format.path(&self.model, is_stream), query)?
             }
             (_, _, Some(span)) => {
-                let path = format!(
-                    "{}{}{}",
-                    &suffix[..span.start],
-                    escape(&self.model),
-                    &suffix[span.end..]
-                );
-                self.url(&path, query)?
+                let (before, after) = (&suffix[..span.start], &suffix[span.end..]);
+                let model = if before.ends_with("/models/") {
+                    gemini_model::bare(&self.model)
+                } else {
+                    &self.model
+                };
+                gemini_model::set_in_inner_requests(http, after, model);
+                self.url(&format!("{before}{}{after}", escape(model)), query)?
             }
             (_, _, None) => self.url(suffix, query)?,
         };

@@ -1,3 +1,5 @@
+use llm_tower::decision::Decider;
+
 use crate::common::*;
 
 async fn sent_to(preset: &str, path: &str, fields: Value) -> Result<HttpRequest, ModelError> {
@@ -247,5 +249,52 @@ async fn a_plain_request_is_repaired_just_as_one_that_needs_a_close_reading() {
             .unwrap()
             .remove("unheard_of");
         assert_eq!(repaired(preset, plain).await, closely_read, "{preset}");
+    }
+}
+
+#[tokio::test]
+async fn a_callers_http_version_does_not_go_to_the_provider() {
+    let route = Route::new([Provider::preset("ollama", None).unwrap().model("a")]);
+    let (provider, mut request) = (primary([ok()]), request());
+    *request.payload_mut().version_mut() = http::Version::HTTP_2;
+    send(&StackLayer::new(route).layer(provider.clone()), request)
+        .await
+        .unwrap();
+    assert_eq!(
+        provider.received("a")[0].request.version(),
+        http::Version::HTTP_11
+    );
+}
+
+#[test]
+fn gemini_gets_the_targets_model_in_the_path_and_in_the_requests_inside() {
+    let gemini = Provider::new("acme", "https://acme.example/v1beta")
+        .unwrap()
+        .api(Api::Gemini);
+    let inner = json!({"model": "models/embed", "content": {"parts": [{"text": "Hi"}]}});
+    for (action, body, place) in [
+        (
+            "batchEmbedContents",
+            json!({"requests": [inner, inner]}),
+            "/requests/1/model",
+        ),
+        (
+            "countTokens",
+            json!({"generateContentRequest": inner}),
+            "/generateContentRequest/model",
+        ),
+    ] {
+        for model in ["a", "models/a"] {
+            let fallback = FallbackLayer::new(Route::new([gemini.model(model)]));
+            let decider = Decider::new(RetryPolicy::default(), fallback, "embed");
+            let request = ModelRequest::json(&format!("/v1beta/models/embed:{action}"), &body);
+            let sent = decider
+                .first(&request.unwrap(), 0.0)
+                .unwrap()
+                .into_payload();
+            assert_eq!(sent.uri().path(), format!("/v1beta/models/a:{action}"));
+            let body: Value = serde_json::from_slice(sent.body()).unwrap();
+            assert_eq!(body.pointer(place).unwrap(), "models/a");
+        }
     }
 }
