@@ -17,7 +17,8 @@ pub(super) struct Asked {
     pub stream: bool,
     /// It only warms a cache, or has a stop sequence that can end an answer before its first character.
     pub allows_empty: bool,
-    pub wants_several_choices: bool,
+    /// How many choices the answer should have.
+    pub choices: u32,
     pub usage: UsageRequest,
     output_cap: Option<u32>,
 }
@@ -36,16 +37,19 @@ impl Asked {
             endpoint,
             stream,
             allows_empty: scan.allows_empty,
-            // A list of prompts gets a choice for each.
-            wants_several_choices: scan.choices > 1 || endpoint == Endpoint::Completions,
+            choices: scan.choices.saturating_mul(prompts(endpoint, scan)),
             usage: UsageRequest::NotNeeded,
             output_cap: scan.output_cap,
         }
     }
 
+    pub(super) fn may_have_several_choices(&self) -> bool {
+        self.choices > 1
+    }
+
     /// The format in which to check an answer's tool calls. One good choice makes a good answer, so several are not checked.
     pub(super) fn format_of_calls(&self) -> Option<Format> {
-        Format::of_endpoint(self.endpoint).filter(|_| !self.wants_several_choices)
+        Format::of_endpoint(self.endpoint).filter(|_| !self.may_have_several_choices())
     }
 
     /// Some servers finish with `tool_calls` where the cap has cut a call, and sampling again would not help.
@@ -54,6 +58,18 @@ impl Asked {
             .zip(self.output_cap)
             .is_some_and(|(usage, cap)| usage.output >= cap)
     }
+}
+
+/// A list of prompts gets choices for each. A list of numbers is one prompt's tokens.
+fn prompts(endpoint: Endpoint, scan: &Scan) -> u32 {
+    if endpoint != Endpoint::Completions {
+        return 1;
+    }
+    let listed = scan.json().unwrap_or_default().get("prompt").items();
+    let prompts = listed
+        .iter()
+        .filter(|item| item.raw().starts_with(['"', '[']));
+    prompts.count().max(1) as u32
 }
 
 /// We must read the answer to judge it. A client that can decompress asks for that by itself, below us.

@@ -259,7 +259,12 @@ impl Events {
 
         let mut reply = Reply::http(exchange.target(), self.status, &self.headers, data);
         reply.is_event = true;
-        reply.holds_error = name == "error" || event.holds_error() || is_stray_error;
+        // A file of results has a row for each job, and some of those may have failed.
+        let is_row = event.is_record
+            && event.shape != Shape::Answer
+            && exchange.asked.endpoint == Endpoint::Other
+            && !progress.is_known_format;
+        reply.holds_error = name == "error" || event.holds_error() && !is_row || is_stray_error;
         let verdict = exchange.judge(&reply, failure);
         if verdict.is_ok() {
             exchange.note_names(data);

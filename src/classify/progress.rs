@@ -40,7 +40,9 @@ impl Progress {
     pub(super) fn add(&mut self, event: &Summary, exchange: &Exchange) {
         match event.shape {
             Shape::KeepAlive => return,
-            Shape::Answer => self.is_known_format = true,
+            Shape::Answer => {
+                self.is_known_format |= !event.is_bare_text || exchange.asked.endpoint.generates()
+            }
             Shape::ForeignAnswer => self.has_output |= !self.is_known_format,
             Shape::Embeddings | Shape::Notice | Shape::Unknown => {
                 self.has_unknown_event = true;
@@ -56,7 +58,7 @@ impl Progress {
         self.may_be_empty |= event.may_be_empty;
         self.finished |= event.finished;
         // Some servers number their chunks in the place of the choice's index.
-        if exchange.asked.wants_several_choices {
+        if exchange.asked.may_have_several_choices() {
             self.open |= event.open;
         }
 
@@ -85,6 +87,10 @@ impl Progress {
     /// Whether every choice has its finish reason.
     pub(super) fn is_finished(&self) -> bool {
         self.finished != 0 && self.open & !self.finished == 0
+    }
+
+    pub(super) fn finished_choices(&self) -> u32 {
+        self.finished.count_ones()
     }
 
     pub(super) fn has_finish_reason(&self) -> bool {

@@ -359,9 +359,11 @@ impl Exchange {
         ))
     }
 
-    /// After the finish reason the answer is whole, and only its usage can be lost.
+    /// After each choice's finish reason the answer is whole, and only its usage can be lost.
     fn unless_finished(&self, progress: &Progress, error: ModelError) -> Result<(), ModelError> {
-        if progress.is_finished() {
+        // Some servers write one choice after another.
+        let have_all_begun = progress.finished_choices() >= self.asked.choices.min(u64::BITS);
+        if progress.is_finished() && have_all_begun {
             progress.check_end(self)
         } else {
             Err(error)

@@ -10,6 +10,7 @@ use crate::dialect::answer::summary::{Shape, Summary, Unreadable};
 use crate::dialect::codec::said::Said;
 use crate::dialect::endpoint::Endpoint;
 use crate::dialect::envelope::Envelope;
+use crate::dialect::json::{self, Fields};
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
 use crate::types::usage::Usage;
@@ -45,7 +46,8 @@ pub(super) fn judge(
         // Elsewhere only a bare error is a failure.
         Ok(summary)
             if !summary.is_record
-                && (summary.holds_error() || exchange.is_stray_error(summary.shape, body)) =>
+                && (summary.holds_error() || exchange.is_stray_error(summary.shape, body))
+                && !lists_results(body) =>
         {
             Finding::Error
         }
@@ -60,6 +62,19 @@ pub(super) fn judge(
         .judge(&reply, failure)
         .map_err(|error| exchange.fail_after_answer(error, usage))?;
     Ok(usage)
+}
+
+/// Bedrock sends the images that its filter let through beside an error for the others.
+fn lists_results(body: &[u8]) -> bool {
+    const ERROR_FIELDS: [&str; 6] = [
+        "error", "errors", "detail", "details", "message", "messages",
+    ];
+    let text = json::lossy_text(body);
+    let fields: Fields<'_> = json::parse(&text).unwrap_or_default();
+    let mut lists = fields
+        .present()
+        .filter(|(_, value)| value.is_list() && value.is_filled());
+    lists.any(|(key, _)| !ERROR_FIELDS.contains(&key))
 }
 
 /// Only an answer is a success.

@@ -297,6 +297,7 @@ async fn reasoning_with_no_answer_is_empty_whole_or_buffered() {
         ),
         json!({"candidates": [{"content": {"parts": [{"text": "Hm.", "thought": true}]}, "finishReason": "STOP"}]}),
         json!({"object": "response", "status": "completed", "output": [{"type": "reasoning"}]}),
+        json!({"object": "response", "status": "completed", "output": [{"type": "reasoning"}, {"type": "message", "content": [{"type": "output_text", "text": ""}]}]}),
         json!({"message": {"content": "", "thinking": "Hm."}, "done": true}),
     ];
     for body in bodies {
@@ -397,4 +398,58 @@ async fn a_long_run_of_white_space_does_not_hide_what_a_body_is() {
         r#"{"choices": [{"message": {"content": "A"}}]}"#,
     );
     assert_eq!(failing_rule(&ClassifyLayer::default(), answer).await, None);
+}
+
+#[tokio::test]
+async fn on_an_unknown_endpoint_only_a_bare_error_or_a_known_format_fails() {
+    let whole = |body: Value| Answer::raw(200, body.to_string());
+    let one_event = |event: Value| Answer::events().event(event);
+    let rows = "{\"id\":\"1\",\"error\":{\"message\":\"No\"}}\n{\"id\":\"2\"}\n";
+    for (number, (answer, is_good)) in [
+        (
+            whole(json!({"images": ["AAAA"], "error": "One was blocked."})),
+            true,
+        ),
+        (
+            whole(json!({"images": [], "error": "All were blocked."})),
+            false,
+        ),
+        (
+            whole(json!({"success": false, "errors": [{"message": "No"}]})),
+            false,
+        ),
+        (
+            Answer::raw(200, rows).header("content-type", "application/x-ndjson"),
+            true,
+        ),
+        (one_event(json!({"error": {"message": "No"}})), false),
+        (one_event(json!({"content": "Hi"})), true),
+        (one_event(json!({"content": "Hi", "stop": false})), false),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let (rule, seen) = judge(&ClassifyLayer::default(), "/generate", json!({}), answer).await;
+        assert_eq!(rule.is_none(), is_good, "{number}: {seen}");
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_breaks_between_its_choices_is_not_whole() {
+    let first = json!({"choices": [{"index": 0, "text": "A", "finish_reason": "stop"}]});
+    for (fields, is_whole) in [
+        (json!({"prompt": "a", "n": 2}), false),
+        (json!({"prompt": ["a", "b"]}), false),
+        (json!({"prompt": [17, 42]}), true),
+    ] {
+        let answer = Answer::events().event(&first).then_reset();
+        let (rule, _) = judge(
+            &ClassifyLayer::default(),
+            "/completions",
+            fields.clone(),
+            answer,
+        )
+        .await;
+        assert_eq!(rule.is_none(), is_whole, "{fields}");
+    }
 }

@@ -83,6 +83,7 @@ impl Summary {
         } else if own_type.is_empty() && document.content.is_present() {
             // A piece of llama.cpp's own format, or a message that a relay has stripped.
             self.has_output = document.content.is_filled();
+            self.is_bare_text = !document.stop.is_present();
         } else if !self.read_event(
             if own_type.is_empty() {
                 event_name
@@ -181,8 +182,11 @@ impl Summary {
         let mut refuses = false;
         for item in document.output.items() {
             let item = item.fields();
-            self.add_item(item.get("type").word());
+            let item_type = item.get("type").word();
             let content = item.get("content");
+            if item_type != "message" || !is_blank(content) {
+                self.add_item(item_type);
+            }
             if content.raw().contains("\"refusal\"") {
                 refuses |= content
                     .items()
@@ -373,4 +377,10 @@ fn is_acknowledgement(notice: Json<'_>) -> bool {
 
 fn shortened(reason: &str) -> String {
     reason.chars().take(64).collect()
+}
+
+/// Whether the content of a message of the Responses API is nothing but empty texts.
+fn is_blank(content: Json<'_>) -> bool {
+    let is_empty_text = |part: Json<'_>| part.get("text").raw() == "\"\"";
+    content.is_list() && content.items().into_iter().all(is_empty_text)
 }

@@ -24,6 +24,8 @@ pub(crate) struct Summary {
     pub may_be_empty: bool,
     /// It has an id or names its kind, so an `error` in it may describe a stored job and not this call.
     pub is_record: bool,
+    /// Only a `content` makes it an answer, and any format may have one.
+    pub is_bare_text: bool,
     pub counts: Counts,
     pub fault: Option<Fault>,
 }
