@@ -251,6 +251,7 @@ impl<P: Clone + 'static> Router<P> {
         }
         destination
             .apply(&mut copy)
+            .and_then(|()| self.tenant_keys.check_routed(&mut copy, destination))
             .map_err(|error| error.with_target(target.clone()))?;
         if let Some(http) = copy.http_mut() {
             let is_clients_own = self.clients_provider.as_deref() == Some(target.provider());

@@ -307,3 +307,17 @@ async fn a_summary_needs_no_slot_or_key_of_its_own() {
     let response = send(&client, long_conversation().with_tenant("acme")).await;
     assert!(response.unwrap().was_compacted());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deciders_request_for_another_provider_than_the_tenants_passes_a_stack_with_no_routes() {
+    let fallback = FallbackLayer::new(Route::new([operators("acme", "a"), operators("own", "b")]));
+    let decider = decision::Decider::new(RetryPolicy::default(), fallback, "chat");
+    let mut request = request().with_tenant("own");
+    let terms = Terms::default().key("own", "key-tenant").unwrap();
+    request.extensions_mut().insert(Arc::new(terms));
+    let client = StackLayer::default().layer(primary([ok()]));
+    assert_eq!(
+        served_by(send(&client, decider.first(&request, 0.0).unwrap()).await),
+        "a"
+    );
+}
