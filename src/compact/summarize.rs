@@ -177,17 +177,18 @@ impl Compactor for Summarize {
         let summary = match self.summary(&transcript(&dropped), room, request).await {
             Ok(summary) => format!("A summary of our earlier conversation:\n{summary}"),
             Err(error) => {
-                tracing::warn!(target: "llm_tower", %error, "a conversation was not compacted, since it could not be summarized");
+                tracing::warn!(target: "llm_tower", { error.r#type = error.code() }, "a conversation was not compacted, since it could not be summarized");
                 return Ok(None);
             }
         };
-        let after_system = kept
+        // Results at the start answer calls that the provider has stored, and must stay next to those.
+        let place = kept
             .roles()
             .iter()
-            .take_while(|&&role| role == Role::System)
+            .take_while(|role| matches!(role, Role::System | Role::Observation))
             .count();
         let exchange = [kept.by_user(&summary), kept.by_model(FILLER)];
-        kept.list.splice(after_system..after_system, exchange);
+        kept.list.splice(place..place, exchange);
         Ok(Some(kept.into_request(original)))
     }
 

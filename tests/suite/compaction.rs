@@ -221,6 +221,14 @@ async fn the_result_of_a_call_that_the_provider_has_stored_is_kept() {
     )
     .await;
     assert!(text.contains("stored") && !text.contains("word"), "{text}");
+
+    let request = ModelRequest::json("/responses", &json!({"model": "chat", "input": input}));
+    let summarize = Summarize::new(stack("a").layer(primary([ok()])), "chat");
+    let smaller = summarize
+        .compact(&request.unwrap(), &Facts::default())
+        .await;
+    let body: Value = serde_json::from_slice(smaller.unwrap().unwrap().body()).unwrap();
+    assert_eq!(body["input"][0], input[0]);
 }
 
 #[tokio::test(start_paused = true)]
