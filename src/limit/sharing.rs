@@ -11,7 +11,7 @@ use super::limiter::Limiter;
 use super::refusals;
 use crate::call::alternatives::{MAX_QUEUE_WAIT, MAX_STATED_WAIT};
 use crate::fleet::client::Fleet;
-use crate::fleet::store::{Admission, Claim, LEASE, Meter, Settlement};
+use crate::fleet::store::{Admission, Claim, HEADROOM, LEASE, Levels, Meter, Settlement};
 use crate::types::bucket::Rate;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
@@ -121,30 +121,33 @@ impl Lease {
     ) -> Result<Option<Duration>, ModelError> {
         let now = Instant::now();
         let own_bound = give_up_at.map(|at| at.saturating_duration_since(now));
-        let longest = own_bound
-            .unwrap_or(LONGEST_BACKLOG)
-            .min(self.longest_wait());
+        let own_bound = own_bound.unwrap_or(LONGEST_BACKLOG);
         // The store books turns only so far ahead.
-        self.claim.max_wait = longest.min(MAX_QUEUE_WAIT);
+        self.claim.max_wait = own_bound.min(MAX_QUEUE_WAIT);
 
         let reserving = self.fleet.store().reserve_and_read(&self.claim);
-        let answer = self.fleet.ask(reserving).await;
-        if let Some((_, levels)) = answer {
-            let meters = &mut limiter.lock().queue.room.meters;
-            meters.saw_fleet_levels(&self.claim, levels, Instant::now());
-        }
-        let wait = match answer.map(|(admission, _)| admission) {
-            Some(Admission::Now) | None => return Ok(None),
-            Some(Admission::Paused(wait)) if wait > longest.min(MAX_STATED_WAIT) => {
+        let Some((admission, levels)) = self.fleet.ask(reserving).await else {
+            return Ok(None);
+        };
+        limiter
+            .lock()
+            .queue
+            .room
+            .meters
+            .saw_fleet_levels(&self.claim, levels, Instant::now());
+
+        let longest_for_anyone = self.longest_wait(levels);
+        let longest = own_bound.min(longest_for_anyone);
+        let wait = match admission {
+            Admission::Now => return Ok(None),
+            Admission::Paused(wait) if wait > longest.min(MAX_STATED_WAIT) => {
                 return Err(refusals::paused(wait, Kind::RateLimited));
             }
-            Some(Admission::Busy(wait) | Admission::Reserved(wait)) if wait > longest => {
-                return Err(refusals::wait_too_long(wait).postponed(wait <= self.longest_wait()));
+            Admission::Busy(wait) | Admission::Reserved(wait) if wait > longest => {
+                return Err(refusals::wait_too_long(wait).postponed(wait <= longest_for_anyone));
             }
-            Some(Admission::Busy(wait)) if wait <= MAX_QUEUE_WAIT => return Ok(Some(wait)),
-            Some(Admission::Busy(wait) | Admission::Reserved(wait) | Admission::Paused(wait)) => {
-                wait
-            }
+            Admission::Busy(wait) if wait <= MAX_QUEUE_WAIT => return Ok(Some(wait)),
+            Admission::Busy(wait) | Admission::Reserved(wait) | Admission::Paused(wait) => wait,
         };
         // Later calls wait in the local queue, in its order, until a little after this one asks again.
         let held_until = later(Instant::now(), wait.min(RECHECK + RECHECK / 4));
@@ -152,10 +155,16 @@ impl Lease {
         Ok(Some(wait.min(RECHECK)))
     }
 
-    fn longest_wait(&self) -> Duration {
-        let is_long =
-            |meter: &Meter| Rate::refilling(meter.capacity, meter.per_second).has_long_window();
-        if self.claim.limits.iter().flatten().any(is_long) {
+    /// A backlog is worth waiting out, but a spent limit over a long window is not.
+    fn longest_wait(&self, levels: Levels) -> Duration {
+        let is_long_and_spent = |resource: usize| {
+            self.claim.limits[resource].is_some_and(|meter| {
+                let needed = self.claim.cost[resource] + HEADROOM * meter.capacity;
+                Rate::refilling(meter.capacity, meter.per_second).has_long_window()
+                    && levels[resource].is_none_or(|level| level < needed)
+            })
+        };
+        if (0..RESOURCES).any(is_long_and_spent) {
             MAX_QUEUE_WAIT
         } else {
             LONGEST_BACKLOG

@@ -395,6 +395,35 @@ async fn use_of_a_limit_outlasts_a_new_amount_and_a_change_of_the_other_periods(
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn processes_that_disagree_on_an_amount_do_not_erase_each_others_use() {
+    let redis = Redis::start("").await;
+    let daily = |amount| Limits::default().requests(Rate::per_day(amount));
+    let slow = primary([ok().after(secs(3))]);
+    let with_less = limited(daily(2)).fleet(&redis.join().await).layer(slow);
+    let running = start(&with_less, request()).await;
+    a_moment().await;
+    assert_eq!(admitted(&redis, daily(10)).await, 9);
+    running.await.unwrap().unwrap();
+    a_moment().await;
+    assert_eq!(admitted(&redis, daily(10)).await, 0);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_daily_limit_with_room_does_not_fail_a_call_that_waits_for_a_shorter_one() {
+    let redis = Redis::start("").await;
+    let limits = Limits::default()
+        .requests(Rate::per_day(100))
+        .tokens(Rate::new(1_000, secs(500)));
+    let stack = stack("a").limiter(|layer| layer.limit(target("a"), limits));
+    let sharing = Sharing::Through(redis);
+    let [one, other] = sharing.pair(stack, &primary([using(900, 0)])).await;
+    send(&one, costing(900)).await.unwrap();
+    assert!(timeout(secs(2), send(&other, costing(900))).await.is_err());
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_reported_limit_is_forgotten_when_its_report_is_old() {
     let redis = Redis::start("").await;
     let spent = ok()

@@ -5,16 +5,19 @@
 local buckets, claim, leases, line, seen = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local HOUR, LINE_LIFE = 3600000, 1000
 local PROBE_INTERVAL, HEADROOM = call.probe_interval, call.headroom
-local FOUR, FIVE = '<dddd', '<ddddd'
+local TWO, FOUR, FIVE = '<dd', '<dddd', '<ddddd'
 
 if call.op == 'renew' then
   keep(leases, call.id, call.lease)
   return
 end
 
--- Fields c1 to c4 are the configured buckets, and l1 to l4 the learned ones. l1_at to l4_at say when those were learned.
 local FIELDS = {
-  'c1', 'c2', 'c3', 'c4', 'l1', 'l2', 'l3', 'l4', 'paused', 'probe', 'reported', 'taken', 'l1_at', 'l2_at', 'l3_at', 'l4_at',
+  'c1', 'c2', 'c3', 'c4', -- the configured buckets
+  'l1', 'l2', 'l3', 'l4', -- the learned ones
+  'paused', 'probe', 'reported', 'taken',
+  'h1', 'h2', 'h3', 'h4', -- use of a configured bucket that a lowered capacity has no room to show, and until when
+  'l1_at', 'l2_at', 'l3_at', 'l4_at', -- when each was learned
 }
 local stored = redis.call('HMGET', buckets, unpack(FIELDS))
 local paused, probe, reported = tonumber(stored[9]) or 0, tonumber(stored[10]) or 0, tonumber(stored[11]) or 0
@@ -25,20 +28,34 @@ local taken = stored[12] and { struct.unpack(FOUR, stored[12]) } or { 0, 0, 0, 0
 local place = redis.call('GET', claim)
 place = place and { struct.unpack(FIVE, place) }
 
----@type table<integer, {capacity: number, per_second: number, level: number, learned_at: number?}>
+---@alias Meter {capacity: number, per_second: number, level: number, hidden: string?, learned_at: number?}
+
+-- What has been used stays used, but a lower capacity makes no new debt. Rust's Bucket::change_rate does the same.
+---@param meter Meter
+---@param old Meter
+local function change_capacity(meter, old)
+  local hidden, hidden_until = struct.unpack(TWO, old.hidden or struct.pack(TWO, 0, 0))
+  local used = old.capacity - old.level + (now < hidden_until and hidden or 0)
+  meter.level = math.max(meter.capacity - used, math.min(old.level, 0))
+  local refilled_at = now + 1000 * math.min(used, old.capacity) / old.per_second
+  meter.hidden = struct.pack(TWO, used - (meter.capacity - meter.level), math.max(hidden_until, refilled_at))
+end
+
+---@type table<integer, Meter>
 local meters = {}
 for i = 1, 4 do
   local meter = call.limits[i] ~= cjson.null and call.limits[i] or nil
   if meter and stored[i] then
-    local capacity, _, level, at = struct.unpack(FOUR, stored[i])
-    level = math.min(capacity, level + math.max(0, now - at) * meter.per_second / 1000)
-    -- Under a new capacity, what has been used stays used. A lower one makes no new debt.
-    meter.level = math.max(level + meter.capacity - capacity, math.min(level, 0))
+    local capacity, per_second, level, at = struct.unpack(FOUR, stored[i])
+    meter.level = math.min(capacity, level + math.max(0, now - at) * meter.per_second / 1000)
+    if capacity ~= meter.capacity then
+      change_capacity(meter, { capacity = capacity, per_second = per_second, level = meter.level, hidden = stored[i + 12] })
+    end
   end
   meters[i] = meter
 end
 for i = 5, 8 do
-  local learned_at = tonumber(stored[i + 8]) or reported
+  local learned_at = tonumber(stored[i + 12]) or reported
   if stored[i] and now < learned_at + call.report_life then
     local capacity, per_second, level, at = struct.unpack(FOUR, stored[i])
     level = math.min(capacity, level + math.max(0, now - at) * per_second / 1000)
@@ -52,9 +69,9 @@ local function save()
   for i, meter in pairs(meters) do
     fields[#fields + 1] = FIELDS[i]
     fields[#fields + 1] = struct.pack(FOUR, meter.capacity, meter.per_second, meter.level, now)
-    if meter.learned_at then
-      fields[#fields + 1] = FIELDS[i + 8]
-      fields[#fields + 1] = whole(meter.learned_at)
+    if meter.hidden or meter.learned_at then
+      fields[#fields + 1] = FIELDS[i + 12]
+      fields[#fields + 1] = meter.hidden or whole(meter.learned_at)
     end
     life = math.max(life, (meter.capacity - meter.level) * 1000 / meter.per_second)
   end
