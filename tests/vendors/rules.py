@@ -143,7 +143,17 @@ def gemini(body: Json) -> Iterator[str]:
                 yield "a call has no signature"
     functions = [function for tool in body.get("tools", []) for function in tool["functionDeclarations"]]
     settings = body.get("generationConfig", {})
-    yield from alternation(body["contents"], "parts")
+    # Results have a turn to themselves, so the user's next turn may follow it at once.
+    turns: list[Json] = []
+    follows_results = False
+    for turn in body["contents"]:
+        results = ["functionResponse" in part for part in turn["parts"]]
+        if any(results) and not all(results):
+            yield "a result shares its turn"
+        if not (follows_results and turn["role"] == "user" and not any(results)):
+            turns.append(turn)
+        follows_results = any(results)
+    yield from alternation(turns, "parts")
     yield from pairing(steps, None)
     yield from names(functions, r"[a-zA-Z_][\w.:-]{0,127}")
     if "responseJsonSchema" in settings and settings.get("responseMimeType") != "application/json":

@@ -203,7 +203,7 @@ impl Answer {
             | "model_context_window_exceeded"
             | "continuation"
             | "server_timeout" => Finish::Length,
-            "pause_turn" | "other" => Finish::Unfinished,
+            "pause_turn" | "other" | "repetition" => Finish::Unfinished,
             "stop_sequence" => Finish::StopSequence,
             "refusal"
             | "content_filter"

@@ -387,6 +387,16 @@ async fn an_answer_that_stopped_early_for_any_reason_is_not_called_whole() {
     let gemini =
         json!({"candidates": [{"content": {"parts": [{"text": "A"}]}, "finishReason": "OTHER"}]});
     let anthropic = json!({"type": "message", "content": [text("A")], "stop_reason": "pause_turn"});
+    let vllm = json!({"choices": [{"message": {"content": "A"}, "finish_reason": "repetition"}]});
+    let bytes = answered_by(
+        OPENAI,
+        ANTHROPIC,
+        json!({}),
+        Answer::raw(200, vllm.to_string()),
+    )
+    .await;
+    let translated: Value = serde_json::from_slice(&bytes.unwrap()).unwrap();
+    assert_eq!(translated["stop_reason"], "max_tokens");
     for (format, answer) in [(GEMINI, gemini), (ANTHROPIC, anthropic)] {
         let answer = Answer::raw(200, answer.to_string());
         let bytes = answered_by(format, OPENAI, json!({}), answer)

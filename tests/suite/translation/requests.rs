@@ -440,3 +440,20 @@ async fn what_only_the_callers_vendor_forgives_is_put_right() {
         json!({"list": {"type": "array", "items": {}}, "share": {"type": "number", "enum": [0.5, 1]}})
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn gemini_gets_results_in_a_turn_of_their_own() {
+    let call = json!({"type": "tool_use", "id": "one", "name": "read", "input": {}});
+    let result = json!({"type": "tool_result", "tool_use_id": "one", "content": "Rows"});
+    let messages = json!([
+        {"role": "user", "content": "Read"},
+        {"role": "assistant", "content": [call]},
+        {"role": "user", "content": [result, text("A reminder")]},
+    ]);
+    let sent = translated_to(ANTHROPIC, GEMINI, json!({"messages": messages})).await;
+    assert_eq!(sent["contents"][2]["parts"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        sent["contents"][3],
+        json!({"role": "user", "parts": [{"text": "A reminder"}]})
+    );
+}

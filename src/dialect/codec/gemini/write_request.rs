@@ -19,13 +19,16 @@ pub(in crate::dialect::codec) fn write<'a>(conversation: &'a Conversation<'_>) -
         .system()
         .filter_map(Part::as_text)
         .map(|text| field("text", text));
-    let contents = conversation.dialogue().map(|turn| {
+    let contents = conversation.dialogue().flat_map(|turn| {
         let role = if turn.role == Role::User {
             "user"
         } else {
             "model"
         };
-        field("role", role).with("parts", parts(&turn.parts))
+        let groups = results_and_others(&turn.parts).into_iter();
+        groups
+            .filter(|parts| !parts.is_empty())
+            .map(move |parts| field("role", role).with("parts", parts))
     });
     let request = object()
         .with_filled(
@@ -45,8 +48,10 @@ pub(in crate::dialect::codec) fn write<'a>(conversation: &'a Conversation<'_>) -
         .with_some("toolConfig", calling))
 }
 
+/// Each goes in a turn of its own, since Vertex rejects one that has anything after a result.
+///
 /// Calls and results have no ids, which Vertex has rejected. They pair by their names and their order.
-fn parts<'a>(parts: &'a [Part<'_>]) -> Vec<Node<'a>> {
+fn results_and_others<'a>(parts: &'a [Part<'_>]) -> [Vec<Node<'a>>; 2] {
     let mut results = Vec::new();
     let mut others = Vec::new();
     for part in parts {
@@ -67,8 +72,7 @@ fn parts<'a>(parts: &'a [Part<'_>]) -> Vec<Node<'a>> {
             Part::Reasoning(_) | Part::CachePoint(_) => {}
         }
     }
-    results.append(&mut others);
-    results
+    [results, others]
 }
 
 /// Gemini 3 rejects a history in which a call has no signature.
