@@ -78,6 +78,10 @@ async fn each_way_of_stating_a_ceiling_or_the_room_is_read() {
             Some(32_768),
         ),
         (
+            "`max_tokens` must be less than or equal to `8192`, the maximum value for `max_tokens` is less than the `context_window` for this model",
+            Some(8_192),
+        ),
+        (
             "The maximum tokens you requested exceeds the model limit of 4,096.",
             Some(4_096),
         ),
@@ -448,5 +452,55 @@ fn of_two_output_caps_the_larger_counts() {
     ] {
         let request = ModelRequest::new(target("a"), HttpRequest::new(body.into()));
         assert_eq!(request.estimate().output_cap, Some(900), "{body}");
+    }
+}
+
+#[tokio::test]
+async fn a_template_that_takes_one_system_message_gets_them_all_in_it() {
+    let said = |role, content: Value| json!({"role": role, "content": content});
+    let parts = json!([{"type": "text", "text": "Be kind."}]);
+    let messages = [
+        said("system", "Be brief.".into()),
+        said("user", "Hi".into()),
+        said("system", parts),
+    ];
+    let sent = mended_chat(
+        json!({"messages": messages}),
+        "System message must be at the beginning.",
+    )
+    .await;
+    assert_eq!(
+        sent.unwrap()["messages"],
+        json!([said("system", "Be brief.\n\nBe kind.".into()), messages[1]])
+    );
+}
+
+#[tokio::test]
+async fn a_model_that_takes_results_only_in_a_turn_of_their_own_gets_them_so() {
+    let (result, words) = (
+        json!({"toolResult": {"toolUseId": "one"}}),
+        json!({"text": "Go on"}),
+    );
+    let body = json!({"messages": [{"role": "user", "content": [result, words]}]});
+    let refusal = "Conversation blocks and tool result blocks cannot be provided in the same turn.";
+    assert_eq!(
+        mended("/model/a/converse", body, refusal).await.unwrap()["messages"],
+        json!([
+            {"role": "user", "content": [result]},
+            {"role": "assistant", "content": [{"text": "..."}]},
+            {"role": "user", "content": [words]},
+        ])
+    );
+}
+
+#[tokio::test]
+async fn tools_that_are_too_many_to_enforce_go_without_strictness() {
+    for refusal in [
+        "Too many strict tools (21). The maximum number of strict tools supported is 20.",
+        "The compiled grammar is too large, which would cause performance issues.",
+    ] {
+        let body = json!({"tools": [{"name": "one", "strict": true}]});
+        let sent = mended("/messages", body, refusal).await.unwrap();
+        assert_eq!(sent["tools"], json!([{"name": "one"}]));
     }
 }

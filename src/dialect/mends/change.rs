@@ -26,6 +26,10 @@ pub(crate) enum Change {
     ThoughtSignatures,
     ReasoningContent,
     DeveloperRole,
+    /// The model takes a system message only as the first.
+    OneSystemMessage,
+    /// The model takes tools' results only in a turn of their own.
+    ResultsApart,
 }
 
 /// What a refusal says, in lower case.

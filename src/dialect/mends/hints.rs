@@ -23,6 +23,16 @@ static HINTS: &[Hint] = &[
     Hint(&["inferenceConfig", "temperature"]), Hint(&["inferenceConfig", "topP"]),
 ];
 
+/// Anthropic enforces only so many schemas in one request.
+static STRICT_TOOLS: Hint = Hint(&["tools", "strict"]);
+const TOO_MUCH_TO_ENFORCE: &[&str] = &[
+    "too many strict tools",
+    "too many optional parameters",
+    "too many parameters with union types",
+    "compiled grammar is too large",
+    "too complex for compilation",
+];
+
 /// Names that are also everyday words of an error, and so count only where they are marked as a field's.
 const EVERYDAY_WORDS: &[&str] = &[
     "user",
@@ -67,8 +77,8 @@ const CONDITIONS: &[&str] = &[
 
 pub(super) fn asked_for(complaint: &Complaint<'_>, body: &Object) -> Option<Change> {
     let rejects_field = complaint.has_any(REJECTS_FIELD);
-    if complaint.has_any(&["developer"]) && complaint.has_any(&["role", "variant"]) {
-        return Some(Change::DeveloperRole);
+    if complaint.has_any(TOO_MUCH_TO_ENFORCE) {
+        return Some(Change::ClashingHint(&STRICT_TOOLS));
     }
     if !rejects_field && !complaint.has_any(REJECTS_VALUE) {
         return None;

@@ -1,9 +1,10 @@
-//! The changes that providers' refusals ask for. None touches what the user, the system or a tool said.
+//! The changes that providers' refusals ask for. None alters the words of the user, the system or a tool.
 
 pub(crate) mod change;
 mod hints;
 mod output_cap;
 mod reasoning;
+mod roles;
 
 use self::change::{Change, Complaint};
 use super::format::Format;
@@ -30,6 +31,7 @@ impl Change {
         };
         output_cap::asked_for(&complaint, body)
             .or_else(|| reasoning::asked_for(&complaint, made))
+            .or_else(|| roles::asked_for(&complaint))
             .or_else(|| hints::asked_for(&complaint, body))
     }
 
@@ -37,14 +39,21 @@ impl Change {
     pub(crate) fn is_true_of_model(&self) -> bool {
         matches!(
             self,
-            Self::OutputCeiling(_) | Self::CapName(_) | Self::Hint(..) | Self::DeveloperRole
+            Self::OutputCeiling(_)
+                | Self::CapName(_)
+                | Self::Hint(..)
+                | Self::DeveloperRole
+                | Self::OneSystemMessage
+                | Self::ResultsApart
         )
     }
 
     pub(crate) fn reaches_into_messages(&self) -> bool {
         match self {
             Self::OutputCeiling(_) | Self::OutputRoom(_) | Self::CapName(_) => false,
-            Self::Hint(hint, _) | Self::ClashingHint(hint) => hint.0[0] == "messages",
+            Self::Hint(hint, _) | Self::ClashingHint(hint) => {
+                matches!(hint.0[0], "messages" | "tools")
+            }
             _ => true,
         }
     }
@@ -62,13 +71,9 @@ impl Change {
             Self::StaleReasoning => reasoning::remove(body, format, None),
             Self::ThoughtSignatures => reasoning::replace_thought_signatures(body),
             Self::ReasoningContent => reasoning::add_reasoning_content(body),
-            Self::DeveloperRole => body.edit_each("messages", |message| {
-                let is_developers = message.is("role", "developer");
-                if is_developers {
-                    message.set("role", "system");
-                }
-                is_developers
-            }),
+            Self::DeveloperRole => roles::rename_developer(body),
+            Self::OneSystemMessage => roles::join_system_messages(body),
+            Self::ResultsApart => roles::set_results_apart(body),
         }
     }
 }

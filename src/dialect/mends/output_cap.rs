@@ -56,9 +56,10 @@ fn numbers(text: &str) -> Vec<u32> {
 
 pub(super) fn asked_for(complaint: &Complaint<'_>, body: &Object) -> Option<Change> {
     let cap = cap_of(body)?;
-    if complaint.error.kind() == Kind::ContextLength
-        || complaint.has_any(&["context", "input tokens", "`inputs` tokens"])
-    {
+    let is_about_window = complaint.error.kind() == Kind::ContextLength
+        || complaint.has_any(&["context", "input tokens", "`inputs` tokens"]);
+    // Groq names the window only to say that the ceiling is lower.
+    if is_about_window && !complaint.has_any(&["less than the `context_window`"]) {
         let room = room_beside_input(complaint, cap)?;
         return (room >= USEFUL_ROOM.min(cap / 2).max(1)).then_some(Change::OutputRoom(room));
     }
