@@ -99,7 +99,7 @@ fn drop_oldest(turns: &mut Turns, room: usize) -> Vec<Turn> {
         is_done |= index == last_step || excess == 0 && (role == boundary || dropped.is_empty());
         let must_stay = role == Role::System
             || index < first_spoken
-            || index == request
+            || index == request && role != Role::Assistant
             || Some(index) == attachment;
         if is_done || must_stay {
             turns.list.push(turn);

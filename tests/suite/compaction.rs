@@ -209,6 +209,20 @@ async fn a_request_without_words_is_kept() {
 }
 
 #[tokio::test]
+async fn with_the_task_in_the_system_prompt_the_first_call_goes_with_its_result() {
+    let mut messages = vec![json!({"role": "system", "content": "Tidy the logs."})];
+    for id in ["first", "second", "third"] {
+        messages.push(json!({"role": "assistant", "tool_calls": [{"id": id}]}));
+        messages.push(json!({"role": "tool", "tool_call_id": id, "content": "row ".repeat(40)}));
+    }
+    let text = after_dropping("/chat/completions", json!({"messages": messages})).await;
+    assert!(
+        !text.contains("first") && text.matches("third").count() == 2,
+        "{text}"
+    );
+}
+
+#[tokio::test]
 async fn the_result_of_a_call_that_the_provider_has_stored_is_kept() {
     let input = json!([
         {"type": "function_call_output", "call_id": "stored", "output": "Done"},
