@@ -41,7 +41,8 @@ use crate::types::usage::Estimate;
 /// ```
 ///
 /// The setters also work in a layer at any depth. There they add to the call that is under way: the
-/// earlier deadline and the lower cap hold, and any of its scopes can end it.
+/// earlier deadline and the lower cap hold, and any of its scopes can end it. A tenant, a priority or an
+/// estimate counts only for the layers below the one that sets it.
 ///
 /// Inside a layer, a clone is another attempt of the same call. To have two in flight at once, send
 /// two clones and not the original.

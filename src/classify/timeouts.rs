@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-/// How long one attempt may take. The defaults cut off nothing that the official SDKs let through.
+/// How long one attempt may take. By default the first content may take 10 minutes, and a stream may then go
+/// 5 minutes without progress.
 ///
 /// The connect timeout belongs to the HTTP client: see `Transport::reqwest`.
 ///

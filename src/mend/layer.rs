@@ -31,7 +31,7 @@ const MAX_MENDS: usize = 4;
 /// Makes the smallest change that a refusal asks for, and tries the same target again.
 ///
 /// It lowers an output cap that does not fit, and drops stale reasoning and hints that the model rejects. It never
-/// touches what the user, the system or a tool said. What a mend shows to be true of the model, such as its
+/// alters the words of the user, the system or a tool. What a mend shows to be true of the model, such as its
 /// output ceiling, is applied to later calls for an hour.
 ///
 /// [`StackLayer`](crate::StackLayer) has it. In a stack of your own, put it below Translate and above the limiter.
