@@ -26,6 +26,11 @@ use tracing_subscriber::EnvFilter;
 const USAGE: &str = "usage: gateway --config FILE (--listen 127.0.0.1:PORT | --check)";
 const WAIT_FOR_REDIS: Duration = Duration::from_secs(2);
 
+/// glibc gives a large request's memory back to the system after each call, and must then fault it in again.
+#[cfg(not(test))]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 pub(crate) fn app(running: RunningStack) -> axum::Router {
     let client = running.client();
     axum::Router::new()
