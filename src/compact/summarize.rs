@@ -129,17 +129,9 @@ fn transcript(turns: &[Turn]) -> String {
     for turn in turns {
         let arguments = structured_arguments(turn);
         let results = structured_results(turn);
-        let is_in = |parts: &[Json<'_>], text: &[u8]| {
-            parts.iter().any(|part| {
-                part.raw()
-                    .as_bytes()
-                    .as_ptr_range()
-                    .contains(&text.as_ptr())
-            })
-        };
         each_text(turn.get().as_bytes(), |text| {
             let key = String::from_utf8_lossy(text.path.last().unwrap_or(&&b""[..]));
-            let is_tools = is_in(&arguments, text.raw) || is_in(&results, text.raw);
+            let is_tools = is_inside(text.raw, &arguments) || is_inside(text.raw, &results);
             if !is_tools && !SILENT_KEYS.contains(&&*key) {
                 transcript += &format!("{key}: {}\n", String::from_utf8_lossy(text.raw));
             }
@@ -153,6 +145,15 @@ fn transcript(turns: &[Turn]) -> String {
         transcript.push('\n');
     }
     transcript
+}
+
+/// `text` and `parts` are slices of one turn, and the parts are in order.
+fn is_inside(text: &[u8], parts: &[Json<'_>]) -> bool {
+    let place = |part: &Json<'_>| part.raw().as_bytes().as_ptr_range();
+    let next = parts.partition_point(|part| place(part).end <= text.as_ptr());
+    parts
+        .get(next)
+        .is_some_and(|part| place(part).contains(&text.as_ptr()))
 }
 
 #[async_trait]

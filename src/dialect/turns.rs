@@ -156,7 +156,7 @@ fn blocks(turn: &RawValue) -> Vec<Json<'_>> {
     turn.get("content").or(turn.get("parts")).items()
 }
 
-/// The arguments of a turn's tool calls, where they are JSON and not a string.
+/// The arguments of a turn's tool calls, in order, where they are JSON and not a string.
 pub(crate) fn structured_arguments(turn: &RawValue) -> Vec<Json<'_>> {
     let arguments = blocks(turn).into_iter().map(|block| {
         let block = block.fields();
@@ -167,7 +167,7 @@ pub(crate) fn structured_arguments(turn: &RawValue) -> Vec<Json<'_>> {
     arguments.filter(|json| json.is_filled()).collect()
 }
 
-/// The same for its tools' results, in order.
+/// The same for its tools' results.
 pub(crate) fn structured_results(turn: &RawValue) -> Vec<Json<'_>> {
     let mut results = Vec::new();
     for block in blocks(turn) {
