@@ -185,9 +185,8 @@ impl Repairs {
             return self.blocks(message);
         }
         let mut changed = self.ids.mend(message, "tool_call_id");
-        if self.quirks.contains(&Quirk::DeveloperRole) && message.is("role", "developer") {
-            message.set("role", "system");
-            changed = true;
+        if self.quirks.contains(&Quirk::DeveloperRole) {
+            changed |= rename_developer(message);
         }
         if self.quirks.contains(&Quirk::Annotations) {
             changed |= remove(message, &["annotations"]);
@@ -258,6 +257,15 @@ impl Repairs {
         }
         changed
     }
+}
+
+/// Gives a developer's message the role `system`, and says whether it was one.
+pub(crate) fn rename_developer(message: &mut Object) -> bool {
+    let is_developers = message.is("role", "developer");
+    if is_developers {
+        message.set("role", "system");
+    }
+    is_developers
 }
 
 fn keep_to_openai_limits(body: &mut Object) -> Result<bool, ModelError> {

@@ -102,10 +102,9 @@ fn names_on_keys<P>(request: &ModelRequest<P>) -> impl Iterator<Item = &str> {
 /// A payload that is not HTTP cannot be read, so its target must name the key.
 fn carries<P: 'static>(request: &ModelRequest<P>, key: &str) -> bool {
     let target = request.target();
-    let is_in_payload = request.http().is_some_and(|http| {
-        let mut carried = credential::keys(http.headers(), http.uri().query());
-        carried.any(|carried| carried == key.as_bytes())
-    });
+    let is_in_payload = request
+        .http()
+        .is_some_and(|http| credential::carries(http, key));
     is_in_payload || *target == target.with_credential(key)
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use indexmap::IndexMap;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep};
 
@@ -34,10 +35,9 @@ pub(super) fn claims(limiter: &Limiter, fleet: &Fleet, cost: Cost) -> Vec<Claim>
         cost,
         max_wait: Duration::ZERO,
     };
-    let mut claims = vec![Claim {
-        concurrency: limiter.limits.concurrency,
-        ..claim(limiter.store_key.clone())
-    }];
+    let mut first = claim(limiter.store_key.clone());
+    first.concurrency = limiter.limits.concurrency;
+    let mut of_shorter_periods = IndexMap::new();
     for resource in 0..RESOURCES {
         let rates = limiter
             .limits
@@ -46,25 +46,24 @@ pub(super) fn claims(limiter: &Limiter, fleet: &Fleet, cost: Cost) -> Vec<Claim>
             .filter_map(|rates| rates[resource]);
         let longest = rates.clone().map(|rate| rate.period).fold(0.0, f64::max);
         for rate in rates {
-            let mut index = 0;
-            if rate.period < longest {
+            let holder = if rate.period < longest {
                 let key = format!("{}/{}s", limiter.store_key, rate.period);
-                index = claims
-                    .iter()
-                    .position(|claim| claim.key == key)
-                    .unwrap_or(claims.len());
-                if index == claims.len() {
-                    claims.push(claim(key));
-                }
-            }
-            claims[index].limits[resource] = Some(Meter {
+                of_shorter_periods
+                    .entry(key.clone())
+                    .or_insert_with(|| claim(key))
+            } else {
+                &mut first
+            };
+            holder.limits[resource] = Some(Meter {
                 capacity: rate.burst,
                 per_second: rate.per_second,
                 level: rate.burst,
             });
         }
     }
-    claims
+    std::iter::once(first)
+        .chain(of_shorter_periods.into_values())
+        .collect()
 }
 
 /// Settles with the store when it is dropped, without delaying anyone.

@@ -152,9 +152,7 @@ impl Address {
     }
 
     fn origin(&self, http: &HttpRequest, is_below_base: bool) -> Origin {
-        let carries = |key: &String| {
-            credential::keys(http.headers(), http.uri().query()).any(|sent| sent == key.as_bytes())
-        };
+        let carries = |key: &String| credential::carries(http, key);
         if !is_below_base {
             Origin::Elsewhere
         } else if self.provider.tokens.is_none() && self.provider.key.as_ref().is_none_or(carries) {
@@ -215,7 +213,8 @@ impl Address {
                 self.url(&format.path(&self.model, is_stream), query)?
             }
             (_, _, Some(span)) => {
-                let (before, after) = (&suffix[..span.start], &suffix[span.end..]);
+                let before = &suffix[..span.start];
+                let after = &suffix[span.end..];
                 let model = if before.ends_with("/models/") {
                     gemini_model::bare(&self.model)
                 } else {

@@ -136,6 +136,10 @@ pub(crate) fn keys<'a>(
     in_headers.chain(in_query).filter(|key| !key.is_empty())
 }
 
+pub(crate) fn carries(request: &HttpRequest, key: &str) -> bool {
+    keys(request.headers(), request.uri().query()).any(|sent| sent == key.as_bytes())
+}
+
 /// What a target's fingerprint is taken from: the request's key, or all of them if it has several.
 pub(crate) fn sent_by(request: &HttpRequest) -> Option<Vec<u8>> {
     let mut keys: Vec<&[u8]> = keys(request.headers(), request.uri().query()).collect();

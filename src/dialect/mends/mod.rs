@@ -9,6 +9,7 @@ mod roles;
 use self::change::{Change, Complaint};
 use super::format::Format;
 use super::object::Object;
+use super::repair::rename_developer;
 use super::text::pattern;
 use crate::types::error::ModelError;
 
@@ -71,7 +72,7 @@ impl Change {
             Self::StaleReasoning => reasoning::remove(body, format, None),
             Self::ThoughtSignatures => reasoning::replace_thought_signatures(body),
             Self::ReasoningContent => reasoning::add_reasoning_content(body),
-            Self::DeveloperRole => roles::rename_developer(body),
+            Self::DeveloperRole => body.edit_each("messages", rename_developer),
             Self::OneSystemMessage => roles::join_system_messages(body),
             Self::ResultsApart => roles::set_results_apart(body),
         }

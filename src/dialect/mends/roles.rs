@@ -20,16 +20,6 @@ pub(super) fn asked_for(complaint: &Complaint<'_>) -> Option<Change> {
     }
 }
 
-pub(super) fn rename_developer(body: &mut Object) -> bool {
-    body.edit_each("messages", |message| {
-        let is_developers = message.is("role", "developer");
-        if is_developers {
-            message.set("role", "system");
-        }
-        is_developers
-    })
-}
-
 /// Joins all system messages into one at the start.
 pub(super) fn join_system_messages(body: &mut Object) -> bool {
     let is_system =

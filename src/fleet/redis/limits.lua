@@ -30,6 +30,16 @@ place = place and { struct.unpack(FIVE, place) }
 
 ---@alias Meter {capacity: number, per_second: number, level: number, hidden: string?, learned_at: number?}
 
+-- The level now of a bucket that had `level` at the time `at`.
+---@param capacity number
+---@param per_second number
+---@param level number
+---@param at number
+---@return number
+local function refilled(capacity, per_second, level, at)
+  return math.min(capacity, level + math.max(0, now - at) * per_second / 1000)
+end
+
 -- What has been used stays used, but a lower capacity makes no new debt. Rust's Bucket::change_rate does the same.
 ---@param meter Meter
 ---@param old Meter
@@ -47,7 +57,7 @@ for i = 1, 4 do
   local meter = call.limits[i] ~= cjson.null and call.limits[i] or nil
   if meter and stored[i] then
     local capacity, per_second, level, at = struct.unpack(FOUR, stored[i])
-    meter.level = math.min(capacity, level + math.max(0, now - at) * meter.per_second / 1000)
+    meter.level = refilled(capacity, meter.per_second, level, at)
     if capacity ~= meter.capacity then
       change_capacity(meter, { capacity = capacity, per_second = per_second, level = meter.level, hidden = stored[i + 12] })
     end
@@ -58,7 +68,7 @@ for i = 5, 8 do
   local learned_at = tonumber(stored[i + 12]) or reported
   if stored[i] and now < learned_at + call.report_life then
     local capacity, per_second, level, at = struct.unpack(FOUR, stored[i])
-    level = math.min(capacity, level + math.max(0, now - at) * per_second / 1000)
+    level = refilled(capacity, per_second, level, at)
     meters[i] = { capacity = capacity, per_second = per_second, level = level, learned_at = learned_at }
   end
 end
