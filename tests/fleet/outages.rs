@@ -232,6 +232,44 @@ async fn budgeted_calls_wait_out_a_freeze_and_are_charged_once() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_charge_whose_reply_was_lost_counts_once_after_a_long_outage() {
+    let redis = Redis::start("").await;
+    let fleet = redis.join().await;
+    let stack = stack("a")
+        .budget(BudgetLayer::new([Budget::tokens("cap", 90_000)]))
+        .fleet(&fleet);
+    let accounts = stack.accounts().unwrap();
+    let answer = Answer::partial_stream(["Hi"]).token(ms(10), "!").finish();
+    let client = stack.layer(primary([answer.event("[DONE]")]));
+    let settled = "llm-tower:v1:{budgets}:settled";
+    let let_an_hour_pass = || {
+        let then = std::time::UNIX_EPOCH.elapsed().unwrap() + secs(3_600);
+        let then = then.as_millis().to_string();
+        redis.command(&["zremrangebyscore", settled, "-inf", &then]);
+    };
+
+    let mut response = send(&client, stream_request()).await.unwrap();
+    redis.process.signal("STOP");
+    drain(response.body_mut()).await;
+    sleep(ms(1_500)).await;
+    // Redis takes the charge only now, when its sender has stopped listening.
+    redis.process.signal("CONT");
+    let_an_hour_pass();
+    assert!(fleet.flush(secs(20)).await);
+    assert_eq!(accounts.spent("cap").await, Some(15.0));
+
+    // Charges that were answered do not pile up for a day.
+    for _ in 0..10 {
+        let mut response = send(&client, stream_request()).await.unwrap();
+        drain(response.body_mut()).await;
+        assert!(fleet.flush(secs(20)).await);
+    }
+    let_an_hour_pass();
+    assert_eq!(redis.command(&["zcard", settled]).trim(), "1");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn during_a_freeze_limits_go_on_from_the_last_balance() {
     let (redis, provider) = (Redis::start("").await, primary([ok()]));
     let limits = Limits::default().requests(Rate::new(36, secs(36_000)));

@@ -1,6 +1,6 @@
 -- Holds and settles spend. KEYS[3] onwards are the accounts, one for each of call.charges.
 local holds, settled = KEYS[1], KEYS[2]
-local HOLD_LIFE, SETTLED_LIFE = 86400000, 300000
+local HOLD_LIFE, SETTLED_LIFE, ANSWERED_LIFE = 86400000, 86400000, 300000
 
 ---@param i integer
 ---@param amount number
@@ -36,6 +36,11 @@ if call.op == 'settled' then
   return math.max(0, (read(1, 'spent') or 0) - fresh_holds(1))
 end
 
+-- A settlement whose reply was lost is sent again, for up to a day. One whose reply arrived need only outlast
+-- copies that are still on their way.
+for _, id in ipairs(call.answered or {}) do
+  redis.call('ZADD', settled, 'XX', whole(now + ANSWERED_LIFE), id)
+end
 if redis.call('ZSCORE', settled, call.id) then
   return
 end

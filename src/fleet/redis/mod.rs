@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use redis::{Script, ScriptInvocation};
 use serde_json::json;
 use tower::BoxError;
@@ -22,6 +23,8 @@ use crate::types::time::FOREVER;
 
 /// Changes when stored values change meaning.
 const FORMAT: &str = "v1";
+/// Keeps one script short, however many settlements were answered at once.
+const MAX_ANSWERED_IN_A_CALL: usize = 32;
 
 macro_rules! script {
     ($file:literal) => {
@@ -38,6 +41,8 @@ pub struct RedisStore {
     link: Link,
     url_fingerprint: String,
     prefix: String,
+    /// Settlements whose replies have arrived. The next ones tell Redis so, and it forgets these sooner.
+    answered: Mutex<Vec<String>>,
 }
 
 impl RedisStore {
@@ -51,6 +56,7 @@ impl RedisStore {
             link,
             url_fingerprint: fingerprint(url.trim().as_bytes()),
             prefix: "llm-tower".to_owned(),
+            answered: Mutex::default(),
         })
     }
 
@@ -109,10 +115,8 @@ impl RedisStore {
 
     async fn budgets<T: redis::FromRedisValue>(
         &self,
-        op: &str,
-        id: &str,
         charges: &[Charge],
-        used: &[u64],
+        mut call: serde_json::Value,
     ) -> Result<T, BoxError> {
         let accounts: Vec<String> = charges
             .iter()
@@ -122,11 +126,11 @@ impl RedisStore {
             .into_iter()
             .chain(accounts.iter().map(String::as_str))
             .collect();
-        let charges: Vec<_> = charges
+        call["charges"] = charges
             .iter()
             .map(|it| json!([it.amount, it.cap, it.period.map_or(0, millis)]))
             .collect();
-        let call = json!({"op": op, "id": id, "charges": charges, "used": used, "patience": millis(HOLD_PATIENCE)});
+        call["patience"] = millis(HOLD_PATIENCE).into();
         self.link
             .run(&self.invoke(&BUDGETS, "budgets", &names, &call))
             .await
@@ -139,7 +143,13 @@ impl RedisStore {
             cap: 0,
             period: None,
         };
-        self.budgets(op, "", &[nothing], &[]).await
+        self.budgets(&[nothing], json!({"op": op})).await
+    }
+
+    fn take_answered(&self) -> Vec<String> {
+        let mut answered = self.answered.lock();
+        let left = answered.len().saturating_sub(MAX_ANSWERED_IN_A_CALL);
+        answered.split_off(left)
     }
 
     async fn roster<T: redis::FromRedisValue>(
@@ -224,11 +234,14 @@ impl Store for RedisStore {
     }
 
     async fn hold(&self, id: &str, charges: &[Charge]) -> Result<Option<usize>, BoxError> {
-        self.budgets("hold", id, charges, &[]).await
+        self.budgets(charges, json!({"op": "hold", "id": id})).await
     }
 
     async fn spend(&self, id: &str, charges: &[Charge], used: &[u64]) -> Result<(), BoxError> {
-        self.budgets("spend", id, charges, used).await
+        let call = json!({"op": "spend", "id": id, "used": used, "answered": self.take_answered()});
+        self.budgets::<()>(charges, call).await?;
+        self.answered.lock().push(id.to_owned());
+        Ok(())
     }
 
     async fn spent(&self, account: &str) -> Result<u64, BoxError> {
