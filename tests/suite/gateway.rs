@@ -257,3 +257,25 @@ async fn events_that_arrive_together_go_out_together_and_none_waits_for_the_next
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_thread_does_not_hold_a_quick_stream_back() {
+    let answer = (0..100).fold(Answer::events(), |answer, _| answer.token(ms(1), "A"));
+    // Each of the scheduler's turns takes 2 ms, so each brings a new event.
+    tokio::spawn(async {
+        loop {
+            tokio::time::advance(ms(2)).await;
+        }
+    });
+    let client = stack("a").layer(primary([answer.then_hang()]));
+    let response = send(&client, stream_request()).await.unwrap();
+    let began = Instant::now();
+    response
+        .into_http()
+        .into_body()
+        .next()
+        .await
+        .unwrap()
+        .unwrap();
+    assert!(began.elapsed() <= ms(10), "{:?}", began.elapsed());
+}
