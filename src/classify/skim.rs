@@ -14,10 +14,11 @@ pub(super) struct Skimmer {
 }
 
 impl Skimmer {
-    /// Takes an event that was judged good. It is ordinary if it adds content and says nothing else.
+    /// Takes an event that was judged good. It is ordinary if it adds content to one choice and says nothing else.
     pub(super) fn learn(&mut self, event: &[u8], summary: Summary) {
         let is_ordinary = summary.shape == Shape::Answer
             && summary.has_content()
+            && summary.open.count_ones() <= 1
             && summary.finished == 0
             && !summary.is_last
             && summary.fault.is_none()
@@ -29,7 +30,11 @@ impl Skimmer {
             return;
         };
         let own_text = pattern.find(event).map_or(0, |found| found.text.len());
-        self.extra_bytes = summary.text_bytes.saturating_sub(own_text);
+        // What looks like text but was not counted as such is something else, such as audio.
+        let Some(extra_bytes) = summary.text_bytes.checked_sub(own_text) else {
+            return;
+        };
+        self.extra_bytes = extra_bytes;
         self.known = Some((pattern, summary));
     }
 

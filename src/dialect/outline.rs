@@ -32,7 +32,10 @@ impl Outline {
     fn add_field(&mut self, key: &str, value: Json<'_>) {
         match key {
             "content" => self.add_content(value, 2),
-            "role" => self.is_unusual |= value.word() == "developer",
+            "role" => {
+                self.is_unusual |= value.word() == "developer";
+                self.has_calls |= value.word() == "tool";
+            }
             "tool_call_id" => self.add_id(value),
             "tool_calls" => self.add_calls(value),
             _ => self.is_unusual |= key != "name",

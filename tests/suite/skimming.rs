@@ -95,3 +95,42 @@ async fn text_that_each_event_repeats_is_counted_once() {
         outcome(reads_closely, stream.then_reset()).await
     );
 }
+
+/// The output that a stream of these events had sent when it broke, which must be the same both ways.
+async fn output_seen(events: impl Iterator<Item = Value>) -> String {
+    let stream = events.fold(Answer::events(), Answer::event).then_reset();
+    let reads_closely = stack("a").classify(|layer| layer.classifier(|_: &Reply<'_>| None));
+    let skimmed = outcome(stack("a"), stream.clone()).await;
+    assert_eq!(skimmed, outcome(reads_closely, stream).await);
+    let (_, rest) = skimmed.split_once("output_seen: ").unwrap();
+    rest.chars().take_while(char::is_ascii_digit).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn text_is_counted_by_its_size_in_every_format_and_audio_is_not() {
+    let text = "word".repeat(10);
+    for (event, tokens) in [
+        (
+            json!({"choices": [{"text": text, "finish_reason": null}]}),
+            "200",
+        ),
+        (json!({"message": {"content": text}, "done": false}), "200"),
+        (json!({"response": text, "done": false}), "200"),
+        (json!({"content": text, "stop": false}), "200"),
+        (
+            json!({"type": "content-delta", "delta": {"message": {"content": {"text": text}}}}),
+            "200",
+        ),
+        (json!({"type": "response.audio.delta", "delta": text}), "20"),
+    ] {
+        let seen = output_seen(std::iter::repeat_n(event.clone(), 20)).await;
+        assert_eq!(seen, tokens, "{event}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_choice_of_an_event_is_counted() {
+    let choice = |index, words| json!({"index": index, "delta": {"content": "word".repeat(words)}});
+    let events = [100, 1, 1].map(|words| json!({"choices": [choice(0, words), choice(1, 1)]}));
+    assert_eq!(output_seen(events.into_iter()).await, "108");
+}

@@ -83,6 +83,7 @@ impl Summary {
         } else if own_type.is_empty() && document.content.is_present() {
             // A piece of llama.cpp's own format, or a message that a relay has stripped.
             self.has_output = document.content.is_filled();
+            self.text_bytes = document.content.word().len();
             self.is_bare_text = !document.stop.is_present();
         } else if !self.read_event(
             if own_type.is_empty() {
@@ -144,7 +145,8 @@ impl Summary {
         self.has_reasoning |= message.has_reasoning;
         let has_delta = choice.delta.has_output || choice.delta.has_reasoning;
         let fresh = if has_delta { choice.delta } else { message };
-        self.text_bytes += fresh.text_bytes + fresh.reasoning_bytes;
+        // Completions has only `text`, and some Chat servers repeat the content there.
+        self.text_bytes += fresh.text_bytes.max(choice.text.word().len()) + fresh.reasoning_bytes;
 
         let bit = 1 << choice.index.count().unwrap_or(0).min(63);
         self.open |= bit;
@@ -220,6 +222,8 @@ impl Summary {
         let message: Message = document.message.read();
         self.has_output = message.has_output || document.response.is_filled();
         self.has_reasoning = message.has_reasoning || document.thinking.is_filled();
+        let generated = document.response.word().len() + document.thinking.word().len();
+        self.text_bytes = message.text_bytes + message.reasoning_bytes + generated;
         if document.done.is_filled() {
             let reason = document.stop_reason.word();
             self.finish(if reason.is_empty() { "stop" } else { reason }, ONLY_CHOICE);
@@ -244,7 +248,8 @@ impl Summary {
                 let text = delta
                     .get("text")
                     .or(delta.get("thinking"))
-                    .or(delta.get("partial_json"));
+                    .or(delta.get("partial_json"))
+                    .or(delta.get("message").get("content").get("text"));
                 self.text_bytes = text.word().len();
             }
             "message_delta" | "message-end" => {
