@@ -59,7 +59,7 @@ pub(super) async fn as_stream(
         return Ok(response);
     }
     let body = response.body_mut().bytes().await?;
-    Ok(match restream(&body, format, response.usage()) {
+    Ok(match restream(&body, format) {
         Some(events) => labelled(response.map_body(|_| events.into()), format, true),
         // A format of the application's own stays as it is.
         None => response.map_body(|_| body.into()),

@@ -5,7 +5,7 @@ use std::fmt;
 
 use crate::dialect::editor::{EventWriter, StreamEvent};
 use crate::dialect::framing::lines_of;
-use crate::dialect::json::Json;
+use crate::dialect::json::{Fields, Json};
 
 #[derive(Clone, Debug)]
 pub(super) enum Node<'a> {
@@ -34,6 +34,23 @@ pub(super) fn typed(kind: &str) -> Node<'_> {
 /// An object with one field.
 pub(super) fn field<'a>(key: &'a str, value: impl Into<Node<'a>>) -> Node<'a> {
     object().with(key, value)
+}
+
+/// A copy of an object, less some of its fields.
+pub(super) fn without<'a>(fields: &Fields<'a>, keys: &[&str]) -> Node<'a> {
+    let kept = fields.all().filter(|(key, _)| !keys.contains(key));
+    kept.fold(object(), |copy, (key, value)| copy.with(key, value))
+}
+
+/// A tool's arguments as a stream has them: JSON inside a string.
+pub(super) fn quoted(arguments: Json<'_>) -> Node<'_> {
+    if arguments.raw().starts_with('"') {
+        arguments.into()
+    } else if arguments.is_present() {
+        arguments.raw().into()
+    } else {
+        "{}".into()
+    }
 }
 
 pub(super) fn raw(json: &str) -> Node<'_> {
@@ -89,7 +106,7 @@ impl<'a> Node<'a> {
     }
 
     /// Writes it as the data of an event.
-    pub(super) fn emit(&self, name: &'static str, out: &mut EventWriter) {
+    pub(super) fn emit(&self, name: impl Into<Cow<'static, str>>, out: &mut EventWriter) {
         out.write(&StreamEvent {
             name: name.into(),
             data: self.to_vec(),

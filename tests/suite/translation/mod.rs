@@ -4,6 +4,7 @@ mod answers;
 mod bedrock;
 mod properties;
 mod requests;
+mod restreaming;
 mod samples;
 
 use crate::common::*;

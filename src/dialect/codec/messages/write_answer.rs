@@ -72,7 +72,7 @@ impl AnswerWriter for Writer {
     }
 }
 
-fn emit(name: &'static str, event: Node<'_>, out: &mut EventWriter) {
+pub(in crate::dialect::codec) fn emit(name: &'static str, event: Node<'_>, out: &mut EventWriter) {
     event.with("type", name).emit(name, out);
 }
 

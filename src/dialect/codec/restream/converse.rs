@@ -1,0 +1,65 @@
+//! A whole answer of Bedrock's Converse as events.
+
+use crate::dialect::codec::node::{Node, field, quoted, without};
+use crate::dialect::editor::EventWriter;
+use crate::dialect::json::{Fields, Json};
+
+const MODELS_OWN: &str = "additionalModelResponseFields";
+
+pub(super) fn write(answer: &Fields<'_>, out: &mut EventWriter) -> Option<()> {
+    let message =
+        Some(answer.get("output").get("message")).filter(|message| message.is_object())?;
+    field("role", "assistant").emit("messageStart", out);
+    for (index, block) in message.get("content").items().into_iter().enumerate() {
+        let event = || field("contentBlockIndex", index);
+        let (start, deltas) = start_and_deltas(block);
+        if let Some(start) = start {
+            event().with("start", start).emit("contentBlockStart", out);
+        }
+        for delta in deltas {
+            event().with("delta", delta).emit("contentBlockDelta", out);
+        }
+        event().emit("contentBlockStop", out);
+    }
+    let stop_reason = answer.get("stopReason").text();
+    let models_own = Some(answer.get(MODELS_OWN)).filter(|fields| fields.is_present());
+    field("stopReason", stop_reason.unwrap_or("end_turn".into()))
+        .with_some(MODELS_OWN, models_own)
+        .emit("messageStop", out);
+    without(answer, &["output", "stopReason", MODELS_OWN]).emit("metadata", out);
+    Some(())
+}
+
+/// A block's only key names its kind. Text, and a kind that we do not know, is its own delta.
+fn start_and_deltas(block: Json<'_>) -> (Option<Node<'_>>, Vec<Node<'_>>) {
+    let (kind, value) = block.fields().present().next().unwrap_or_default();
+    let inner = value.fields();
+    let start_without = |key| Some(field(kind, without(&inner, &[key])));
+    match kind {
+        "toolUse" => {
+            let input = field("input", quoted(inner.get("input")));
+            (start_without("input"), vec![field(kind, input)])
+        }
+        "toolResult" => (
+            start_without("content"),
+            vec![field(kind, inner.get("content"))],
+        ),
+        "image" => {
+            let source = field("source", inner.get("source"));
+            (start_without("source"), vec![field(kind, source)])
+        }
+        "reasoningContent" if inner.get("reasoningText").is_object() => {
+            // The text and the signature each take a delta.
+            let pieces = inner.get("reasoningText").fields();
+            let delta = |(key, piece)| field(kind, field(key, piece));
+            (None, pieces.present().map(delta).collect())
+        }
+        "citationsContent" => {
+            let texts = inner.get("content").items().into_iter().map(Node::from);
+            let citations = inner.get("citations").items().into_iter();
+            let citations = citations.map(|citation| field("citation", citation));
+            (None, texts.chain(citations).collect())
+        }
+        _ => (None, vec![block.into()]),
+    }
+}
