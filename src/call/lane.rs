@@ -33,6 +33,13 @@ struct Course {
     moves_on: BTreeMap<Side, bool>,
 }
 
+impl Course {
+    fn is_taken(&self, target: &Target, asking: Side) -> bool {
+        let mut claims = self.claims.iter();
+        claims.any(|(claimed, side)| claimed == target && *side != asking)
+    }
+}
+
 impl Lane {
     /// A new side of this lane's race. The default lane is the first side of a new race.
     #[must_use]
@@ -53,14 +60,16 @@ impl Lane {
     /// Takes a target for this side. Returns false if another side has it.
     pub fn claim(&self, target: &Target) -> bool {
         let mut course = self.course.lock();
-        let is_taken = course
-            .claims
-            .iter()
-            .any(|(claimed, side)| claimed == target && *side != self.side);
+        let is_taken = course.is_taken(target, self.side);
         if !is_taken {
             course.claims.push((target.clone(), self.side));
         }
         !is_taken
+    }
+
+    /// Whether another side has this target.
+    pub fn is_taken(&self, target: &Target) -> bool {
+        self.course.lock().is_taken(target, self.side)
     }
 
     /// Frees a target that this side did not get to call.

@@ -240,11 +240,14 @@ pub(super) fn choose_start<P: Clone + 'static>(
     let is_after_doubt =
         lane.is_some() && request.extensions_mut().remove::<AfterDoubt>().is_some();
     let mut skipped = router.ineligible(route, request);
-    if lane.as_ref().is_some_and(Lane::is_backup) {
-        if router.route(route).races == Some(false) {
+    if let Some(lane) = lane.as_ref().filter(|lane| lane.is_backup()) {
+        let unfit: Vec<_> = router.unfit_for_race(route, request).collect();
+        // Winning would cut off the other side while its provider acts.
+        let is_acting = unfit.iter().any(|unfit| lane.is_taken(&unfit.target));
+        if is_acting || router.route(route).races == Some(false) {
             return Err(none_left());
         }
-        skipped.extend(router.unfit_for_race(route, request));
+        skipped.extend(unfit);
     }
     let class = Class::of(request);
     if let Some(visit) = router.first_visit(route)

@@ -97,17 +97,6 @@ impl<P> Router<P> {
         detour.or(visit.next.filter(|_| self.moves_on(Kind::Timeout)))
     }
 
-    /// Whether a destination would refuse the request because of its tenant's keys.
-    pub(super) fn refuses_tenant(
-        &self,
-        route: usize,
-        index: usize,
-        request: &ModelRequest<P>,
-    ) -> bool {
-        let target = self.route(route).target(index);
-        self.tenant_keys.misspelling(request, target).is_some()
-    }
-
     /// A visit's alternatives, with the time that the destination `next` needs.
     #[inline]
     pub(super) fn alternatives(
@@ -274,6 +263,25 @@ impl<P: Clone + 'static> Router<P> {
         let mut copy = request.clone_for(destination.target());
         destination.apply(&mut copy).is_ok()
             && copy.http_mut().is_some_and(repeatable::acts_at_provider)
+    }
+
+    /// Whether a destination would refuse the request because of its tenant's keys. It addresses a copy.
+    pub(super) fn refuses_tenant(
+        &self,
+        route: usize,
+        index: usize,
+        request: &ModelRequest<P>,
+    ) -> bool {
+        if request.terms().is_none() {
+            return false;
+        }
+        let destination = &self.route(route).destinations[index];
+        let mut copy = request.clone_for(destination.target());
+        destination.apply(&mut copy).is_ok()
+            && self
+                .tenant_keys
+                .check_routed(&mut copy, destination)
+                .is_err()
     }
 
     /// The targets that a race's backup must not go to.

@@ -26,21 +26,6 @@ impl KeyCheck {
         }
     }
 
-    /// The name on a key that is for no provider of ours, if it may be a misspelling of this target's.
-    pub(super) fn misspelling<'r, P>(
-        &self,
-        request: &'r ModelRequest<P>,
-        target: &Target,
-    ) -> Option<&'r str> {
-        let has_own_key = request.terms()?.key_for(target.provider()).is_some();
-        self.unknown_provider(request).filter(|_| !has_own_key)
-    }
-
-    fn unknown_provider<'r, P>(&self, request: &'r ModelRequest<P>) -> Option<&'r str> {
-        let mut providers = names_on_keys(request);
-        providers.find(|provider| !self.providers.contains(*provider))
-    }
-
     /// Checks a request that has been rewritten for this destination.
     pub(super) fn check_routed<P: 'static>(
         &self,
@@ -54,12 +39,15 @@ impl KeyCheck {
             return Ok(());
         };
         let target = destination.target();
-        if let Some(provider) = self.misspelling(request, target) {
+        let own_key = terms.key_for(target.provider());
+        let unknown_provider = names_on_keys(request).find(|name| !self.providers.contains(*name));
+        // The name may be a misspelling of this target's.
+        if let (None, Some(provider)) = (own_key, unknown_provider) {
             return Err(refusal(format!(
                 "the tenant has a key for `{provider}`, which is on no route"
             )));
         }
-        if let Some(key) = terms.key_for(target.provider())
+        if let Some(key) = own_key
             && destination.api.is_none()
             && !carries(request, key)
         {
@@ -67,7 +55,7 @@ impl KeyCheck {
                 "the tenant has a key for {target}, which is no `Provider`'s model, and no hook has set that key"
             )));
         }
-        if self.unknown_provider(request).is_none() {
+        if unknown_provider.is_none() {
             request.extensions_mut().insert(KeysAreKnown);
         }
         Ok(())

@@ -136,7 +136,7 @@ impl HedgeLayer {
         let result = if let Ok(result) = timeout_at(later(started, delay), &mut first).await {
             result
         } else if call.attempts_left() > 0 && is_repeatable(&mut request) && self.take_hedge() {
-            let backup = self.announced(start(request, lane.backup()), &call, &target);
+            let backup = self.announced(start(request.clone(), lane.backup()), &call, &target);
             race(&lane, first, backup).await
         } else {
             first.await

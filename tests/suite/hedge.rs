@@ -140,19 +140,42 @@ async fn a_request_that_makes_the_provider_act_is_not_hedged() {
     let with_tool = || request_to("a", json!({"mcp_servers": [{"name": "mail"}]}));
     let mut upload = request();
     *upload.payload_mut().uri_mut() = "/batches".parse().unwrap();
-    let adding_tool = Destination::new(target("b")).rewrite(move |request| {
-        *request.payload_mut() = with_tool().into_payload();
-        Ok(())
-    });
+    let adding_tool = |model| {
+        Destination::new(target(model)).rewrite(move |request| {
+            *request.payload_mut() = with_tool().into_payload();
+            Ok(())
+        })
+    };
     for (route, request) in [
         (route("ab"), with_tool()),
         (route("ab"), upload),
         (route("ab").race(false), request()),
-        (Route::new([target("a").into(), adding_tool]), request()),
+        (
+            Route::new([target("a").into(), adding_tool("b")]),
+            request(),
+        ),
+        (
+            Route::new([adding_tool("a"), target("b").into()]),
+            request(),
+        ),
     ] {
         let provider = primary([ok().after(secs(9))]);
         let stack = StackLayer::new(route).hedge(HedgeLayer::after(secs(2)));
         let outcome = send(&stack.layer(provider.clone()), request).await;
         assert_eq!((served_by(outcome), provider.calls("b")), ("a".into(), 0));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rejected_hedge_below_another_layer_costs_nothing() {
+    let budgets = BudgetLayer::new([budget::Budget::tokens("cap", 90_000)]);
+    let accounts = budgets.handle();
+    let client = ServiceBuilder::new()
+        .layer(RetryLayer::default())
+        .layer(HedgeLayer::after(secs(2)))
+        .layer(budgets)
+        .layer(ClassifyLayer::default())
+        .service(primary([using(10, 5).after(secs(9)), status(503)]));
+    call(&client).await.unwrap();
+    assert_eq!(accounts.spent("cap").await, Some(15.0));
 }

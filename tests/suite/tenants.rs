@@ -220,17 +220,23 @@ fn operators(provider: &str, model: &str) -> Destination {
 
 #[tokio::test(start_paused = true)]
 async fn a_target_that_would_refuse_the_tenant_is_no_backup() {
-    let route = Route::new([operators("own", "a"), operators("acme", "b")]);
-    let races = Arc::new(Mutex::new(0));
-    let count = races.clone();
-    let stack =
-        with_terms(StackLayer::new(route), with_misspelt_key).observe(move |event: &Event<'_>| {
+    let own_key = Terms::default().key("own", "key-tenant").unwrap();
+    for (backup, terms) in [
+        (operators("acme", "b"), with_misspelt_key("own")),
+        (Target::new("own", "b").into(), own_key),
+    ] {
+        let terms = move |_: &str| terms.clone();
+        let route = Route::new([operators("own", "a"), backup]);
+        let races = Arc::new(Mutex::new(0));
+        let count = races.clone();
+        let stack = with_terms(StackLayer::new(route), terms).observe(move |event: &Event<'_>| {
             *count.lock().unwrap() += u32::from(matches!(event, Event::Hedging { .. }));
         });
-    let client = stack.layer(primary([ok().after(secs(7))]));
-    let outcome = send(&client, request().with_tenant("own").with_timeout(secs(8))).await;
-    assert_eq!(served_by(outcome), "a");
-    assert_eq!(*races.lock().unwrap(), 0);
+        let client = stack.layer(primary([ok().after(secs(7))]));
+        let outcome = send(&client, request().with_tenant("own").with_timeout(secs(8))).await;
+        assert_eq!(served_by(outcome), "a");
+        assert_eq!(*races.lock().unwrap(), 0);
+    }
 }
 
 #[tokio::test(start_paused = true)]
