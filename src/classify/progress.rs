@@ -89,8 +89,9 @@ impl Progress {
         self.finished != 0 && self.open & !self.finished == 0
     }
 
-    pub(super) fn finished_choices(&self) -> u32 {
-        self.finished.count_ones()
+    /// Whether as many choices have finished as were asked for. Some servers write one after another.
+    pub(super) fn has_all_choices(&self, exchange: &Exchange) -> bool {
+        self.finished.count_ones() >= exchange.asked.choices.min(u64::BITS)
     }
 
     pub(super) fn has_finish_reason(&self) -> bool {
@@ -122,7 +123,13 @@ impl Progress {
     fn is_complete(&self, exchange: &Exchange) -> bool {
         if self.is_finished() {
             exchange.finish_history().lock().record(true);
-            return true;
+            // A server that ignores `n` still marks its end, if its format has a mark.
+            let has_mark = matches!(
+                exchange.asked.endpoint,
+                Endpoint::Chat | Endpoint::Completions
+            );
+            let lacks_mark = has_mark && !self.is_over && !self.ends_in_usage;
+            return self.has_all_choices(exchange) || !lacks_mark;
         }
         if !self.is_over
             || self.has_finish_reason()

@@ -361,9 +361,7 @@ impl Exchange {
 
     /// After each choice's finish reason the answer is whole, and only its usage can be lost.
     fn unless_finished(&self, progress: &Progress, error: ModelError) -> Result<(), ModelError> {
-        // Some servers write one choice after another.
-        let have_all_begun = progress.finished_choices() >= self.asked.choices.min(u64::BITS);
-        if progress.is_finished() && have_all_begun {
+        if progress.is_finished() && progress.has_all_choices(self) {
             progress.check_end(self)
         } else {
             Err(error)

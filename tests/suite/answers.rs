@@ -442,14 +442,15 @@ async fn a_stream_that_breaks_between_its_choices_is_not_whole() {
         (json!({"prompt": ["a", "b"]}), false),
         (json!({"prompt": [17, 42]}), true),
     ] {
-        let answer = Answer::events().event(&first).then_reset();
-        let (rule, _) = judge(
-            &ClassifyLayer::default(),
-            "/completions",
-            fields.clone(),
-            answer,
-        )
-        .await;
-        assert_eq!(rule.is_none(), is_whole, "{fields}");
+        let closed = Answer::events().event(&first);
+        for (answer, is_whole) in [
+            (closed.clone().then_reset(), is_whole),
+            (closed.clone(), is_whole),
+            (closed.event("[DONE]"), true),
+        ] {
+            let layer = ClassifyLayer::default();
+            let (rule, _) = judge(&layer, "/completions", fields.clone(), answer).await;
+            assert_eq!(rule.is_none(), is_whole, "{fields}");
+        }
     }
 }
