@@ -502,5 +502,33 @@ async fn tools_that_are_too_many_to_enforce_go_without_strictness() {
         let body = json!({"tools": [{"name": "one", "strict": true}]});
         let sent = mended("/messages", body, refusal).await.unwrap();
         assert_eq!(sent["tools"], json!([{"name": "one"}]));
+
+        let body = json!({"tools": [{"function": {"name": "one", "strict": true}}]});
+        let sent = mended_chat(body, refusal).await.unwrap();
+        assert_eq!(sent["tools"], json!([{"function": {"name": "one"}}]));
+
+        let body =
+            json!({"toolConfig": {"tools": [{"toolSpec": {"name": "one", "strict": true}}]}});
+        let sent = mended("/model/a/converse", body, refusal).await.unwrap();
+        assert_eq!(
+            sent["toolConfig"]["tools"],
+            json!([{"toolSpec": {"name": "one"}}])
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_relay_that_knows_the_choice_of_providers_never_goes_without_it() {
+    for (refusal, is_dropped) in [
+        ("Unknown parameter: 'provider'.", true),
+        ("Unknown parameter: 'provider.srot'.", false),
+        ("provider: Invalid input", false),
+    ] {
+        let body = json!({"provider": {"data_collection": "deny", "srot": "price"}});
+        assert_eq!(
+            mended_chat(body, refusal).await.is_some(),
+            is_dropped,
+            "{refusal}"
+        );
     }
 }

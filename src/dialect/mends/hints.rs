@@ -23,8 +23,12 @@ static HINTS: &[Hint] = &[
     Hint(&["inferenceConfig", "temperature"]), Hint(&["inferenceConfig", "topP"]),
 ];
 
-/// Anthropic enforces only so many schemas in one request.
-static STRICT_TOOLS: Hint = Hint(&["tools", "strict"]);
+/// Anthropic enforces only so many schemas in one request, in whatever format it is reached.
+static STRICT_TOOLS: &[Hint] = &[
+    Hint(&["tools", "strict"]),
+    Hint(&["tools", "function", "strict"]),
+    Hint(&["toolConfig", "tools", "toolSpec", "strict"]),
+];
 const TOO_MUCH_TO_ENFORCE: &[&str] = &[
     "too many strict tools",
     "too many optional parameters",
@@ -78,7 +82,10 @@ const CONDITIONS: &[&str] = &[
 pub(super) fn asked_for(complaint: &Complaint<'_>, body: &Object) -> Option<Change> {
     let rejects_field = complaint.has_any(REJECTS_FIELD);
     if complaint.has_any(TOO_MUCH_TO_ENFORCE) {
-        return Some(Change::ClashingHint(&STRICT_TOOLS));
+        let present = STRICT_TOOLS
+            .iter()
+            .find(|hint| hint.value_in(body).is_some());
+        return present.map(Change::ClashingHint);
     }
     if !rejects_field && !complaint.has_any(REJECTS_VALUE) {
         return None;
@@ -88,17 +95,20 @@ pub(super) fn asked_for(complaint: &Complaint<'_>, body: &Object) -> Option<Chan
         .filter_map(|hint| Some((hint.place_in(&complaint.text)?, hint, hint.value_in(body)?)));
     // The field at fault is named first, and what it clashes with after it.
     let (_, hint, value) = named.min_by_key(|(place, ..)| *place)?;
-    Some(
-        if complaint.has_any(CONDITIONS) || hint.has_part_named_in(&complaint.text) {
-            Change::ClashingHint(hint)
-        } else if rejects_field {
-            Change::Hint(hint, None)
-        } else if hint.0[0] != "messages" && value.len() <= MAX_REMEMBERED_VALUE {
-            Change::Hint(hint, Some(value))
-        } else {
-            Change::ClashingHint(hint)
-        },
-    )
+    let names_part = hint.has_part_named_in(&complaint.text);
+    // It says who may see the prompt, so only a server that does not know it at all may go without.
+    if hint.0 == ["provider"] && (names_part || !rejects_field) {
+        return None;
+    }
+    Some(if complaint.has_any(CONDITIONS) || names_part {
+        Change::ClashingHint(hint)
+    } else if rejects_field {
+        Change::Hint(hint, None)
+    } else if hint.0[0] != "messages" && value.len() <= MAX_REMEMBERED_VALUE {
+        Change::Hint(hint, Some(value))
+    } else {
+        Change::ClashingHint(hint)
+    })
 }
 
 /// A longer value is no setting, and may be particular to one conversation.
