@@ -173,11 +173,12 @@ impl<P: Clone + 'static> Decider<P> {
         );
         let first = replay.next(DEFAULT_DEADLINE);
         let target = first.map_or_else(|| request.target().clone(), |(target, _)| target);
-        self.fallback.router.copy_for(&self.route, &target, request)
+        self.one_attempt(&target, request)
     }
 
     /// The caller's request as the decision wants it sent: with the next target's URL, model and key. `None` if the
-    /// call has failed. Wait for the decision's `delay`, and send it through a stack that has no routes.
+    /// call has failed. Wait for the decision's `delay`, and send it through a stack that has no routes. It is
+    /// limited to one attempt, as is that from [`first`](Self::first).
     pub fn apply(
         &self,
         decision: &Decision,
@@ -185,7 +186,20 @@ impl<P: Clone + 'static> Decider<P> {
     ) -> Option<Result<ModelRequest<P>, ModelError>> {
         let same = decision.retry.then_some(&decision.attempt.target);
         let target = same.or(decision.fallback.as_ref())?;
-        Some(self.fallback.router.copy_for(&self.route, target, request))
+        Some(self.one_attempt(target, request))
+    }
+
+    /// The stack that sends it must not add retries and waits of its own.
+    fn one_attempt(
+        &self,
+        target: &Target,
+        request: &ModelRequest<P>,
+    ) -> Result<ModelRequest<P>, ModelError> {
+        let copy = self
+            .fallback
+            .router
+            .copy_for(&self.route, target, request)?;
+        Ok(copy.with_max_attempts(1))
     }
 }
 

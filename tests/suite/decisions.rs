@@ -143,10 +143,12 @@ async fn a_decision_is_applied_in_one_call_and_a_stored_error_is_whole() {
         host("one").model("a"),
         host("two").api(Api::OpenAiChat).model("b"),
     ]));
-    let provider = primary([status(401)]);
-    let once =
-        StackLayer::default().retry(|_| RetryLayer::new(RetryPolicy::default().max_attempts(1)));
-    let client = once.layer(provider.clone());
+    let provider = primary([status(503), status(401)]);
+    let client = StackLayer::default().layer(provider.clone());
+
+    let first = decider.first(&request(), 0.0).unwrap();
+    let unretried = send(&client, first).await.unwrap_err();
+    assert_eq!(unretried.attempts().len(), 1);
 
     let error = send(&client, decider.first(&request(), 0.0).unwrap())
         .await
