@@ -27,22 +27,21 @@ pub(super) fn read(
         .map(|url| Provider::new("", url.get_ref()).map_err(at(url, ".base_url")))
         .transpose()?;
     let base_url = entry.base_url.as_ref().map(|url| &**url.get_ref());
+    // The URL may be another host's, so a preset that has its own does not lend its key.
+    let at_usual_url = Provider::preset(name.get_ref(), None);
+    let is_moved = entry.preset.is_none() && url.is_some() && at_usual_url.is_ok();
     let mut provider = match (&entry.preset, url) {
         (Some(preset), _) => {
             Provider::preset(preset.get_ref(), base_url).map_err(at(preset, ".preset"))?
         }
-        (None, Some(plain)) => {
-            match (
-                Provider::preset(name.get_ref(), None),
-                Provider::preset(name.get_ref(), base_url),
-            ) {
-                // The URL may be another host's, so a preset that has its own lends only its format and not its key.
-                (Ok(preset), _) => plain.api(preset.api),
-                (Err(_), Ok(needs_url)) if entry.api.is_none() => needs_url,
-                _ => plain,
-            }
-        }
-        (None, None) => Provider::preset(name.get_ref(), None).map_err(|cause| {
+        (None, Some(plain)) => match (at_usual_url, Provider::preset(name.get_ref(), base_url)) {
+            (Ok(_), Ok(moved)) if moved.is_self_hosted() => moved,
+            // It may be another vendor's server, which the repairs would not suit.
+            (Ok(preset), _) => plain.api(preset.api),
+            (Err(_), Ok(needs_url)) if entry.api.is_none() => needs_url,
+            _ => plain,
+        },
+        (None, None) => at_usual_url.map_err(|cause| {
             at(name, "")(ConfigError::new(format!(
                 "it has no `base_url` or `preset`, and {cause}"
             )))
@@ -63,6 +62,7 @@ pub(super) fn read(
         (None, Some(region)) => {
             signed_for_aws(provider, region.get_ref()).map_err(at(region, ".aws_region"))?
         }
+        (None, None) if is_moved => provider,
         (None, None) => provider.usual_api_key().map_err(at(name, ""))?,
     };
     for (header, value) in &entry.headers {

@@ -324,7 +324,8 @@ impl<'a> Targets<'a> {
             let cause = format!("it counts money, so add {}", price_section(target));
             return Err(self.source.error(span, format!("budgets.{budget}"), cause));
         }
-        Ok(Some(layer).filter(|_| !self.file.budgets.is_empty()))
+        let counts_spend = !self.file.budgets.is_empty() || !self.file.prices.is_empty();
+        Ok(counts_spend.then_some(layer))
     }
 
     fn budget(&self, name: &Name, entry: &file::Budget) -> Result<Budget, ConfigError> {

@@ -22,8 +22,8 @@ use crate::types::target::Target;
 
 /// Where a provider is, which format it speaks, and its credential.
 ///
-/// A request sent to one of its [models](Self::model) gets that model, base URL and credential, and
-/// nothing else in its body changes. It carries no credential or private header meant for anyone else.
+/// A request sent to one of its [models](Self::model) gets that model, base URL and credential. Apart from a
+/// preset's repairs, the rest of its body stays. It carries no credential or private header meant for anyone else.
 ///
 /// ```
 /// use llm_tower::{Api, Provider, Route};
@@ -200,6 +200,12 @@ impl Provider {
             Some(preset) => self.api_key_env(preset.key_variable),
             None => Ok(self),
         }
+    }
+
+    /// Whether its preset is for a server that users run themselves, and so at any URL.
+    #[cfg(feature = "config")]
+    pub(crate) fn is_self_hosted(&self) -> bool {
+        self.preset.is_some_and(|preset| !preset.needs_key)
     }
 
     /// Adds a header that this provider gets and no other does. Errors redact its value, like a key.

@@ -305,3 +305,34 @@ async fn a_route_sets_its_pools_order_and_whether_it_races() {
         assert_eq!(outcome.is_ok(), is_served);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_self_hosted_server_keeps_its_repairs_at_any_url_and_a_vendors_name_does_not() {
+    for (name, asked, sent) in [
+        ("ollama", "max_completion_tokens", "max_tokens"),
+        ("openai", "max_tokens", "max_tokens"),
+    ] {
+        let file = format!(
+            "routes.chat.targets = ['{name}/a']\nproviders.{name}.base_url = 'http://own/v1'"
+        );
+        let provider = primary([ok()]);
+        let client = file
+            .parse::<Config>()
+            .unwrap()
+            .stack()
+            .layer(provider.clone());
+        let body = json!({"model": "chat", asked: 9});
+        let request = ModelRequest::json("/chat/completions", &body).unwrap();
+        send(&client, request).await.unwrap();
+        assert_eq!(sent_json(&provider, "a")[sent], 9, "{name}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn prices_count_spend_with_no_budget() {
+    let file = format!("{MINIMAL}[prices.'acme/*']\ninput = 1e6\noutput = 2e6\n");
+    let stack = file.parse::<Config>().unwrap().stack();
+    chat(&stack, &primary([using(10, 5)])).await.unwrap();
+    let health = json!(stack.health().await);
+    assert_eq!(health["targets"][0]["spend"]["cost"], 20.0, "{health}");
+}
