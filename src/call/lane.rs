@@ -34,9 +34,9 @@ struct Course {
 }
 
 impl Course {
-    fn is_taken(&self, target: &Target, asking: Side) -> bool {
-        let mut claims = self.claims.iter();
-        claims.any(|(claimed, side)| claimed == target && *side != asking)
+    fn target_of(&self, side: Side) -> Option<&Target> {
+        let (target, _) = self.claims.iter().rfind(|(_, holder)| *holder == side)?;
+        Some(target)
     }
 }
 
@@ -60,16 +60,21 @@ impl Lane {
     /// Takes a target for this side. Returns false if another side has it.
     pub fn claim(&self, target: &Target) -> bool {
         let mut course = self.course.lock();
-        let is_taken = course.is_taken(target, self.side);
+        let is_taken = course
+            .claims
+            .iter()
+            .any(|(claimed, side)| claimed == target && *side != self.side);
         if !is_taken {
             course.claims.push((target.clone(), self.side));
         }
         !is_taken
     }
 
-    /// Whether another side has this target.
-    pub fn is_taken(&self, target: &Target) -> bool {
-        self.course.lock().is_taken(target, self.side)
+    /// Whether this is the target that another side claimed last, and so is calling now.
+    pub fn is_rivals_target(&self, target: &Target) -> bool {
+        let course = self.course.lock();
+        let mut rivals = (0..=course.last_side).filter(|side| *side != self.side);
+        rivals.any(|side| course.target_of(side) == Some(target))
     }
 
     /// Frees a target that this side did not get to call.
@@ -82,9 +87,7 @@ impl Lane {
 
     /// The target that this side claimed last.
     pub fn target(&self) -> Option<Target> {
-        let course = self.course.lock();
-        let (target, _) = course.claims.iter().rfind(|(_, side)| *side == self.side)?;
-        Some(target.clone())
+        self.course.lock().target_of(self.side).cloned()
     }
 
     /// Says whether this side's failure would let the call go to another target.

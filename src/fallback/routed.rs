@@ -243,7 +243,9 @@ pub(super) fn choose_start<P: Clone + 'static>(
     if let Some(lane) = lane.as_ref().filter(|lane| lane.is_backup()) {
         let unfit: Vec<_> = router.unfit_for_race(route, request).collect();
         // Winning would cut off the other side while its provider acts.
-        let is_acting = unfit.iter().any(|unfit| lane.is_taken(&unfit.target));
+        let is_acting = unfit
+            .iter()
+            .any(|unfit| lane.is_rivals_target(&unfit.target));
         if is_acting || router.route(route).races == Some(false) {
             return Err(none_left());
         }

@@ -179,3 +179,20 @@ async fn a_rejected_hedge_below_another_layer_costs_nothing() {
     call(&client).await.unwrap();
     assert_eq!(accounts.spent("cap").await, Some(15.0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_target_that_acts_and_has_failed_does_not_stop_a_hedge() {
+    let acting = Destination::new(target("a")).rewrite(|request: &mut ModelRequest| {
+        let with_tool = request_to("a", json!({"mcp_servers": [{"name": "mail"}]}));
+        *request.payload_mut() = with_tool.into_payload();
+        Ok(())
+    });
+    let route = Route::new([acting, target("b").into(), target("c").into()]);
+    let provider = primary([status(401)])
+        .script("b", [Answer::silence()])
+        .script("c", [ok()]);
+    let stack = StackLayer::new(route).hedge(HedgeLayer::after(secs(2)));
+    let began = Instant::now();
+    assert_eq!(served_by(call(&stack.layer(provider)).await), "c");
+    assert_eq!(began.elapsed(), secs(2));
+}
