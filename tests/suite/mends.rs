@@ -523,6 +523,7 @@ async fn a_relay_that_knows_the_choice_of_providers_never_goes_without_it() {
         ("Unknown parameter: 'provider'.", true),
         ("Unknown parameter: 'provider.srot'.", false),
         ("provider: Invalid input", false),
+        ("Error from provider: Unsupported parameter: 'other'", false),
     ] {
         let body = json!({"provider": {"data_collection": "deny", "srot": "price"}});
         assert_eq!(

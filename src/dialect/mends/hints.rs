@@ -92,29 +92,37 @@ pub(super) fn asked_for(complaint: &Complaint<'_>, body: &Object) -> Option<Chan
     }
     let named = HINTS
         .iter()
+        .filter(|hint| hint.is_safe_to_drop(complaint))
         .filter_map(|hint| Some((hint.place_in(&complaint.text)?, hint, hint.value_in(body)?)));
     // The field at fault is named first, and what it clashes with after it.
     let (_, hint, value) = named.min_by_key(|(place, ..)| *place)?;
-    let names_part = hint.has_part_named_in(&complaint.text);
-    // It says who may see the prompt, so only a server that does not know it at all may go without.
-    if hint.0 == ["provider"] && (names_part || !rejects_field) {
-        return None;
-    }
-    Some(if complaint.has_any(CONDITIONS) || names_part {
-        Change::ClashingHint(hint)
-    } else if rejects_field {
-        Change::Hint(hint, None)
-    } else if hint.0[0] != "messages" && value.len() <= MAX_REMEMBERED_VALUE {
-        Change::Hint(hint, Some(value))
-    } else {
-        Change::ClashingHint(hint)
-    })
+    Some(
+        if complaint.has_any(CONDITIONS) || hint.has_part_named_in(&complaint.text) {
+            Change::ClashingHint(hint)
+        } else if rejects_field {
+            Change::Hint(hint, None)
+        } else if hint.0[0] != "messages" && value.len() <= MAX_REMEMBERED_VALUE {
+            Change::Hint(hint, Some(value))
+        } else {
+            Change::ClashingHint(hint)
+        },
+    )
 }
 
 /// A longer value is no setting, and may be particular to one conversation.
 const MAX_REMEMBERED_VALUE: usize = 16;
 
 impl Hint {
+    /// OpenRouter's `provider` says who may see the prompt, so only a server that does not know it may go without.
+    fn is_safe_to_drop(&self, complaint: &Complaint<'_>) -> bool {
+        if self.0 != ["provider"] {
+            return true;
+        }
+        // A relay that passes on its own provider's error uses the word too.
+        let is_relayed = complaint.has_any(&["from provider"]);
+        complaint.has_any(REJECTS_FIELD) && !is_relayed && !self.has_part_named_in(&complaint.text)
+    }
+
     /// Where a complaint first names it. For a path such as `reasoning.effort`, that is where the path begins.
     fn place_in(&self, complaint: &str) -> Option<usize> {
         let name = self.0.last()?;
