@@ -186,11 +186,7 @@ where
                 });
                 return Forward::new(&mut inner, request).await;
             }
-            if shared
-                .budgets
-                .iter()
-                .any(|budget| budget.covers(request.target()))
-            {
+            if shared.counts(request.target()) {
                 request.extensions_mut().insert(NeedsUsage);
             }
             let hold = admit(shared, &mut request).await;

@@ -31,6 +31,12 @@ pub(super) struct Shared {
 }
 
 impl Shared {
+    /// Whether a budget or a price needs to know what calls to this target use.
+    pub(super) fn counts(&self, target: &Target) -> bool {
+        let has_budget = self.budgets.iter().any(|budget| budget.covers(target));
+        has_budget || self.prices.get(target).is_some()
+    }
+
     /// The name of a money budget that covers this target although it has no valid price.
     pub(super) fn lacks_price(&self, target: &Target) -> Option<&str> {
         let budget = self

@@ -335,4 +335,13 @@ async fn prices_count_spend_with_no_budget() {
     chat(&stack, &primary([using(10, 5)])).await.unwrap();
     let health = json!(stack.health().await);
     assert_eq!(health["targets"][0]["spend"]["cost"], 20.0, "{health}");
+
+    let provider = primary([Answer::stream(["Hi"])]);
+    let body = json!({"model": "chat", "stream": true});
+    let request = ModelRequest::json("/chat/completions", &body).unwrap();
+    send(&stack.layer(provider.clone()), request).await.unwrap();
+    assert_eq!(
+        sent_json(&provider, "a")["stream_options"]["include_usage"],
+        true
+    );
 }
