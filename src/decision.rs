@@ -12,7 +12,7 @@ use crate::fallback::order::Load;
 use crate::fallback::plan::{Departure, Plan, Visit};
 use crate::fallback::route::Route;
 use crate::fallback::router::Router;
-use crate::retry::policy::{NextAttempt, Reason, Retries, RetryPolicy, Situation};
+use crate::retry::policy::{CallerRetries, NextAttempt, Reason, Retries, RetryPolicy, Situation};
 use crate::types::attempt::{Action, Attempt};
 use crate::types::error::ModelError;
 use crate::types::payload::HttpRequest;
@@ -173,12 +173,12 @@ impl<P: Clone + 'static> Decider<P> {
         );
         let first = replay.next(DEFAULT_DEADLINE);
         let target = first.map_or_else(|| request.target().clone(), |(target, _)| target);
-        self.one_attempt(&target, request)
+        self.addressed(&target, request)
     }
 
     /// The caller's request as the decision wants it sent: with the next target's URL, model and key. `None` if the
-    /// call has failed. Wait for the decision's `delay`, and send it through a stack that has no routes. It is
-    /// limited to one attempt, as is that from [`first`](Self::first).
+    /// call has failed. Wait for the decision's `delay`, and send it through a stack that has no routes. That
+    /// stack may mend it, but does not retry it, and the same holds for [`first`](Self::first).
     pub fn apply(
         &self,
         decision: &Decision,
@@ -186,20 +186,21 @@ impl<P: Clone + 'static> Decider<P> {
     ) -> Option<Result<ModelRequest<P>, ModelError>> {
         let same = decision.retry.then_some(&decision.attempt.target);
         let target = same.or(decision.fallback.as_ref())?;
-        Some(self.one_attempt(target, request))
+        Some(self.addressed(target, request))
     }
 
     /// The stack that sends it must not add retries and waits of its own.
-    fn one_attempt(
+    fn addressed(
         &self,
         target: &Target,
         request: &ModelRequest<P>,
     ) -> Result<ModelRequest<P>, ModelError> {
-        let copy = self
+        let mut copy = self
             .fallback
             .router
             .copy_for(&self.route, target, request)?;
-        Ok(copy.with_max_attempts(1))
+        copy.extensions_mut().insert(CallerRetries);
+        Ok(copy)
     }
 }
 

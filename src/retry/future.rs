@@ -9,7 +9,7 @@ use pin_project_lite::pin_project;
 use tokio::time::Instant;
 use tower::{BoxError, Service};
 
-use super::policy::{NextAttempt, Reason, Retries, Situation};
+use super::policy::{CallerRetries, NextAttempt, Reason, Retries, Situation};
 use super::shared::Shared;
 use crate::call::event::Event;
 use crate::call::forward::Forward;
@@ -149,6 +149,9 @@ impl<P: Clone + 'static> Progress<P> {
         sent_at: Option<Instant>,
         shared: &Shared,
     ) -> Result<Instant, ModelError> {
+        if self.request.extensions().get::<CallerRetries>().is_some() {
+            return Err(error);
+        }
         let now = Instant::now();
         let call = self.request.call().clone();
         let target = &self.request.target().clone();

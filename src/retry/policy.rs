@@ -32,6 +32,10 @@ const PERSISTENCE_GRACE: Duration = Duration::from_secs(1);
 const SPREAD_DIVISOR: u32 = 20;
 const LONGEST_SPREAD: Duration = Duration::from_secs(1);
 
+/// An extension that marks a request whose sender asks this policy itself, so that Retry must not.
+#[derive(Clone, Copy)]
+pub(crate) struct CallerRetries;
+
 /// A [`Strategy`] for each kind, and the bounds on a whole call.
 ///
 /// ```

@@ -143,12 +143,17 @@ async fn a_decision_is_applied_in_one_call_and_a_stored_error_is_whole() {
         host("one").model("a"),
         host("two").api(Api::OpenAiChat).model("b"),
     ]));
-    let provider = primary([status(503), status(401)]);
+    let mendable = Answer::error(400, "Unsupported parameter: 'seed'");
+    let provider = primary([mendable, status(503), status(401)]);
     let client = StackLayer::default().layer(provider.clone());
 
-    let first = decider.first(&request(), 0.0).unwrap();
-    let unretried = send(&client, first).await.unwrap_err();
-    assert_eq!(unretried.attempts().len(), 1);
+    let first = decider.first(&request_to("a", json!({"seed": 1})), 0.0);
+    let unretried = send(&client, first.unwrap()).await.unwrap_err();
+    let actions = unretried.attempts().iter().map(|attempt| &attempt.action);
+    assert!(
+        actions.eq(&[Action::Mended, Action::Stopped]),
+        "{unretried:#}"
+    );
 
     let error = send(&client, decider.first(&request(), 0.0).unwrap())
         .await
