@@ -78,3 +78,28 @@ async fn converse_keeps_its_signatures_citations_and_trace() {
     assert_eq!(in_deltas("citation/title"), ["Source"]);
     assert_eq!(all_at(&events, "/metadata/trace/id"), ["one"]);
 }
+
+#[tokio::test]
+async fn a_call_with_no_stop_reason_still_asks_for_its_tool() {
+    let call = json!({"type": "tool_use", "id": "one", "name": "look", "input": {}});
+    let events = restreamed(ANTHROPIC, &json!({"type": "message", "content": [call]})).await;
+    assert_eq!(all_at(&events, "/delta/stop_reason"), ["tool_use"]);
+
+    let call = json!({"toolUse": {"toolUseId": "one", "name": "look", "input": {}}});
+    let events = restreamed(
+        BEDROCK,
+        &json!({"output": {"message": {"content": [call]}}}),
+    )
+    .await;
+    assert_eq!(all_at(&events, "/messageStop/stopReason"), ["tool_use"]);
+}
+
+#[tokio::test]
+async fn an_answer_whose_stream_would_be_huge_stays_whole() {
+    let item =
+        json!({"type": "message", "id": "a".repeat(1 << 20), "content": vec![json!({}); 100_000]});
+    let whole = json!({"object": "response", "status": "completed", "output": [item]}).to_string();
+    let answer = Answer::raw(200, whole.clone());
+    let bytes = answered_by(RESPONSES, RESPONSES, json!({"stream": true}), answer).await;
+    assert!(bytes.unwrap() == whole.as_bytes());
+}

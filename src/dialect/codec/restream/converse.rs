@@ -1,5 +1,6 @@
 //! A whole answer of Bedrock's Converse as events.
 
+use super::check_room;
 use crate::dialect::codec::node::{Node, field, quoted, without};
 use crate::dialect::editor::EventWriter;
 use crate::dialect::json::{Fields, Json};
@@ -10,7 +11,8 @@ pub(super) fn write(answer: &Fields<'_>, out: &mut EventWriter) -> Option<()> {
     let message =
         Some(answer.get("output").get("message")).filter(|message| message.is_object())?;
     field("role", "assistant").emit("messageStart", out);
-    for (index, block) in message.get("content").items().into_iter().enumerate() {
+    let blocks = message.get("content").items();
+    for (index, &block) in blocks.iter().enumerate() {
         let event = || field("contentBlockIndex", index);
         let (start, deltas) = start_and_deltas(block);
         if let Some(start) = start {
@@ -20,10 +22,13 @@ pub(super) fn write(answer: &Fields<'_>, out: &mut EventWriter) -> Option<()> {
             event().with("delta", delta).emit("contentBlockDelta", out);
         }
         event().emit("contentBlockStop", out);
+        check_room(out)?;
     }
+    let has_call = blocks.iter().any(|block| block.get("toolUse").is_present());
+    let usual_reason = if has_call { "tool_use" } else { "end_turn" };
     let stop_reason = answer.get("stopReason").text();
     let models_own = Some(answer.get(MODELS_OWN)).filter(|fields| fields.is_present());
-    field("stopReason", stop_reason.unwrap_or("end_turn".into()))
+    field("stopReason", stop_reason.unwrap_or(usual_reason.into()))
         .with_some(MODELS_OWN, models_own)
         .emit("messageStop", out);
     without(answer, &["output", "stopReason", MODELS_OWN]).emit("metadata", out);

@@ -1,9 +1,10 @@
 //! A whole answer of Anthropic's Messages as events.
 
+use super::check_room;
 use crate::dialect::codec::messages::write_answer::emit;
 use crate::dialect::codec::node::{EMPTY_LIST, NULL, Node, field, object, quoted, typed, without};
 use crate::dialect::editor::EventWriter;
-use crate::dialect::json::{Fields, Json};
+use crate::dialect::json::Fields;
 
 pub(super) fn write(message: &Fields<'_>, out: &mut EventWriter) -> Option<()> {
     let content = message.get("content");
@@ -26,14 +27,15 @@ pub(super) fn write(message: &Fields<'_>, out: &mut EventWriter) -> Option<()> {
     .with("usage", usage.clone());
     emit("message_start", field("message", opening), out);
 
-    let blocks = content.items().into_iter().map(Json::fields);
-    let mut blocks: Vec<_> = blocks.map(|block| start_and_deltas(&block)).collect();
     // Some relays give the text with no block around it.
-    if content.raw().starts_with('"') {
+    let bare_text = content.raw().starts_with('"').then(|| {
         let delta = typed("text_delta").with("text", content);
-        blocks.push((typed("text").with("text", ""), vec![delta]));
-    }
-    for (index, (start, deltas)) in blocks.into_iter().enumerate() {
+        (typed("text").with("text", ""), vec![delta])
+    });
+    let blocks = content.items();
+    let streamed = blocks.iter().map(|block| start_and_deltas(&block.fields()));
+    for (index, (start, deltas)) in streamed.chain(bare_text).enumerate() {
+        check_room(out)?;
         let event = || field("index", index);
         emit(
             "content_block_start",
@@ -46,11 +48,16 @@ pub(super) fn write(message: &Fields<'_>, out: &mut EventWriter) -> Option<()> {
         emit("content_block_stop", event(), out);
     }
 
+    let has_call = blocks
+        .iter()
+        .any(|block| block.get("type").word() == "tool_use");
+    let usual_reason = if has_call { "tool_use" } else { "end_turn" };
     let ending = field(
         "stop_reason",
-        stop_reason.text().unwrap_or("end_turn".into()),
+        stop_reason.text().unwrap_or(usual_reason.into()),
     )
-    .with("stop_sequence", message.get("stop_sequence"));
+    .with("stop_sequence", message.get("stop_sequence"))
+    .with("stop_details", message.get("stop_details"));
     emit(
         "message_delta",
         field("delta", ending).with("usage", usage),

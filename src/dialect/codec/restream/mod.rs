@@ -15,7 +15,9 @@ use crate::dialect::editor::EventWriter;
 use crate::dialect::format::Format;
 use crate::dialect::json::lossy_text;
 
-/// `None` if the answer is not in that format.
+const MAX_BYTES: usize = 64 << 20;
+
+/// `None` if the answer is not in that format, or its stream would be too large.
 pub(crate) fn restream(body: &[u8], format: Format) -> Option<Bytes> {
     let mut out = EventWriter::new(format.framing());
     with_object(&lossy_text(body), |answer| match format {
@@ -30,4 +32,9 @@ pub(crate) fn restream(body: &[u8], format: Format) -> Option<Bytes> {
         }
     })??;
     Some(out.take())
+}
+
+/// Events repeat ids and add framing, so a small answer of many parts can make a huge stream.
+fn check_room(out: &EventWriter) -> Option<()> {
+    (out.len() <= MAX_BYTES).then_some(())
 }

@@ -1,5 +1,6 @@
 //! A whole answer of the Responses API as events.
 
+use super::check_room;
 use crate::dialect::codec::node::{EMPTY_LIST, Node, field, quoted, without};
 use crate::dialect::editor::EventWriter;
 use crate::dialect::json::{Fields, Json};
@@ -25,7 +26,7 @@ pub(super) fn write(response: &Fields<'_>, out: &mut EventWriter) -> Option<()> 
     events.emit("created", field("response", opening.clone()));
     events.emit("in_progress", field("response", opening));
     for (index, item) in output.items().into_iter().enumerate() {
-        events.item(index, item);
+        events.item(index, item)?;
     }
     let ending = match response.get("status").word() {
         "incomplete" => "incomplete",
@@ -51,7 +52,8 @@ impl Events<'_> {
     }
 
     /// An item is added with no text, gets its text in deltas, and then comes once more whole.
-    fn item(&mut self, index: usize, whole: Json<'_>) {
+    fn item(&mut self, index: usize, whole: Json<'_>) -> Option<()> {
+        check_room(self.out)?;
         let item = whole.fields();
         let is_call = item.get("type").word() == "function_call";
         let lists = PART_LISTS
@@ -76,10 +78,12 @@ impl Events<'_> {
         }
         for (key, index_key, name) in lists {
             for (index, part) in item.get(key).items().into_iter().enumerate() {
+                check_room(self.out)?;
                 self.part(name, &place.clone().with(index_key, index), part);
             }
         }
         self.emit("output_item.done", at_index().with("item", whole));
+        Some(())
     }
 
     fn part(&mut self, name: &str, place: &Node<'_>, whole: Json<'_>) {
