@@ -43,9 +43,16 @@ impl ToolBreakers {
         self
     }
 
-    /// The same, for a tool that turns up while the agent runs.
-    pub fn register(&self, name: impl Into<String>, tool: Tool) {
-        self.0.lock().settings.tools.insert(name.into(), tool);
+    /// The same, for a tool that turns up while the agent runs. What is known of its server is kept, unless
+    /// `tool` names a server.
+    pub fn register(&self, name: impl Into<String>, mut tool: Tool) {
+        let mut shared = self.0.lock();
+        let known = shared.settings.tools.entry(name.into()).or_default();
+        if tool.server.is_none() {
+            tool.server = known.server.take();
+            tool.server_says_repeatable = known.server_says_repeatable;
+        }
+        *known = tool;
     }
 
     /// Adds to what is known of a tool.

@@ -27,6 +27,8 @@ const BAD_ARGUMENTS: &[&str] = &[
     "invalid arguments",                    // TypeScript
     "invalid params", "-32602", "missing required", "unknown tool",
 ];
+/// Words that make those phrases about the tool itself.
+const TOOLS_OWN_FAULT: &[&str] = &["output validation error", "environment variable"];
 
 type Connect = dyn Fn() -> BoxFuture<'static, Result<Connection, BoxError>> + Send + Sync;
 
@@ -140,13 +142,18 @@ impl McpTools {
             .unwrap_or(Err(late))?)
     }
 
+    /// The time includes the wait for other calls that are connecting.
     async fn peer(&self) -> Result<Peer<RoleClient>, BoxError> {
+        timeout(CONNECT_TIME, self.connected_peer()).await?
+    }
+
+    async fn connected_peer(&self) -> Result<Peer<RoleClient>, BoxError> {
         let mut connection = self.connection.lock().await;
         connection.take_if(|connection| connection.peer.is_transport_closed());
         if let Some(connection) = &*connection {
             return Ok(connection.peer.clone());
         }
-        let fresh = timeout(CONNECT_TIME, (self.connect)()).await??;
+        let fresh = (self.connect)().await?;
         Ok(connection.insert(fresh).peer.clone())
     }
 }
@@ -172,10 +179,11 @@ fn outcome(result: &Result<CallToolResult, BoxError>) -> Outcome {
 }
 
 fn blames_arguments(result: &CallToolResult) -> bool {
+    let has_any = |text: &str, phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
     let texts = result.content.iter().filter_map(|block| block.as_text());
     texts
         .map(|block| block.text.to_lowercase())
-        .any(|text| BAD_ARGUMENTS.iter().any(|phrase| text.contains(phrase)))
+        .any(|text| has_any(&text, BAD_ARGUMENTS) && !has_any(&text, TOOLS_OWN_FAULT))
 }
 
 impl fmt::Debug for McpTools {

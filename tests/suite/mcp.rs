@@ -48,6 +48,7 @@ impl ServerHandler for Server {
             "work" => Ok(CallToolResult::success(Vec::new()).into()),
             "reject" => Err(ErrorData::invalid_params("no", None)),
             "complain" => failure("Input validation error: 'path' is a required property"),
+            "misreport" => failure("Output validation error: None is not of type 'string'"),
             "fail" => failure("The database is locked"),
             _ => std::future::pending().await,
         }
@@ -86,6 +87,7 @@ async fn outcomes_are_told_apart_and_only_a_tool_that_reads_is_repeated() {
         ("reject", Outcome::BadArguments, 1),
         ("complain", Outcome::BadArguments, 1),
         ("fail", Outcome::Failed, 1),
+        ("misreport", Outcome::Failed, 1),
         ("read_slowly", Outcome::TimedOut, 3),
         ("write_slowly", Outcome::TimedOut, 1),
     ] {
@@ -146,4 +148,30 @@ async fn a_tool_is_not_repeated_once_its_annotation_is_withdrawn() {
     tools.list().await.unwrap();
     _ = tools.call(CallToolRequestParams::new("read_slowly")).await;
     assert_eq!(server.calls.lock().unwrap().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn describing_a_listed_tool_keeps_what_its_server_said() {
+    let (server, breakers) = (Server::default(), ToolBreakers::default());
+    let tools = server.tools(&breakers);
+    tools.list().await.unwrap();
+    breakers.register(
+        "read_slowly",
+        llm_tower::tools::Tool::default().group("files"),
+    );
+    _ = tools.call(CallToolRequestParams::new("read_slowly")).await;
+    assert_eq!(server.calls.lock().unwrap().len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_do_not_take_turns_to_wait_for_a_server_that_never_starts() {
+    let tools = McpTools::new("server", ToolBreakers::default(), || async {
+        let (near, _silent) = tokio::io::duplex(4_096);
+        Ok::<_, BoxError>(().serve(near).await?)
+    });
+    let began = tokio::time::Instant::now();
+    let calls = (0..20).map(|_| tools.call(CallToolRequestParams::new("work")));
+    let outcomes = futures_util::future::join_all(calls).await;
+    assert!(outcomes.iter().all(Result::is_err));
+    assert_eq!(began.elapsed(), secs(30));
 }
