@@ -93,6 +93,14 @@ impl Scope {
 
     /// Waits until it is cancelled or steered, or its deadline passes. The error is the one that its calls get.
     pub async fn ended(&self) -> ModelError {
+        // A timer for a time that has passed is not ready until the runtime has looked at its clock.
+        let is_late = self
+            .0
+            .deadline
+            .is_some_and(|deadline| deadline <= Instant::now());
+        if is_late && !self.is_ended() {
+            return deadline_passed();
+        }
         let cancelled = self.0.token.cancelled();
         match self.0.deadline {
             Some(deadline)

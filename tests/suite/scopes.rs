@@ -160,3 +160,19 @@ async fn a_scope_can_be_awaited_and_the_earlier_deadline_holds() {
         );
     }
 }
+
+#[tokio::test]
+async fn no_tool_starts_after_a_deadline_that_passed_while_the_thread_was_blocked() {
+    use llm_tower::tools::{self, ToolBreakers, ToolLayer};
+
+    let tool = ToolLayer::new(
+        ToolBreakers::default(),
+        |_: &()| "delete".to_owned(),
+        |_: &Result<(), BoxError>| tools::Outcome::Success,
+    )
+    .layer(service_fn(async |(): ()| Ok::<(), BoxError>(())));
+    let scope = Scope::with_timeout(ms(5));
+    std::thread::sleep(ms(10));
+    let error = scope.run(tool.oneshot(())).await.unwrap_err();
+    assert_eq!(ModelError::recover(error).code(), "deadline_exceeded");
+}
