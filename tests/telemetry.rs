@@ -136,6 +136,17 @@ async fn telemetry_shows_every_decision_and_no_key_or_prompt() {
         );
     }
 
+    let with_own_key = |_: &str| tenant::Terms::default().key("acme", "revoked").unwrap();
+    let tenants = StackLayer::new(Route::new([acme.model("a")]))
+        .tenants(tenant::TenantLayer::new(with_own_key))
+        .observe(observe::Metrics::default())
+        .layer(primary([status(401)]));
+    for _ in 0..5 {
+        send(&tenants, ask().with_tenant("own")).await.unwrap_err();
+    }
+    assert!(log.take().contains("circuit changed"));
+    assert!(!metrics.take().contains("circuit_state"));
+
     let unrouted = StackLayer::default()
         .observe(observe::Metrics::default())
         .layer(ScriptedProvider::default());

@@ -146,6 +146,8 @@ impl Observer for Metrics {
                 gauge!("llm_tower_queue_depth", plain(target)).decrement(1);
                 histogram!("llm_tower_wait_seconds", with(target, "for", "queue")).record(waited);
             }
+            // The labels have no key, so a tenant's circuit would pass for the operator's.
+            Event::CircuitChanged { target, .. } if has_key_replaced(target) => {}
             Event::CircuitChanged { target, state } => {
                 gauge!("llm_tower_circuit_state", plain(target)).set(match state {
                     CircuitState::Closed => 0,
@@ -162,4 +164,9 @@ impl Observer for Metrics {
             Event::Compacted { .. } | Event::CallEnded { .. } => {}
         }
     }
+}
+
+fn has_key_replaced(target: &Target) -> bool {
+    let listed = target.listed();
+    listed.credential().is_some() && listed != target
 }
