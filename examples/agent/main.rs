@@ -1,7 +1,7 @@
-//! An agent's loop: `agent --config FILE [--route NAME] [-- MCP_SERVER ARGUMENTS...]`.
+//! An agent's loop: `agent --config FILE [--route NAME] [--max-tokens N] [-- MCP_SERVER ARGUMENTS...]`.
 //!
 //! Each line of input is a question. The model answers it with the tools of an MCP server, which by default is the
-//! small one in `server.rs`. Ctrl-C cancels the question that is under way.
+//! small one in `server.rs`. Ctrl-C cancels the question that is under way, and otherwise ends the program.
 
 mod server;
 
@@ -21,14 +21,16 @@ use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 use tower::{BoxError, ServiceExt};
 
-const USAGE: &str = "usage: agent --config FILE [--route NAME] [-- MCP_SERVER ARGUMENTS...]";
+const USAGE: &str =
+    "usage: agent --config FILE [--route NAME] [--max-tokens N] [-- MCP_SERVER ARGUMENTS...]";
 const TIME_FOR_A_QUESTION: Duration = Duration::from_secs(300);
 const MAX_STEPS: u32 = 8;
-const OUTPUT_CAP: u32 = 160;
+const USUAL_OUTPUT_CAP: u32 = 4_096;
 
 struct Agent {
     client: ModelClient,
     route: String,
+    output_cap: u32,
     breakers: ToolBreakers,
     server: McpTools,
     /// The server's tools, as the model is told of them.
@@ -74,7 +76,7 @@ impl Agent {
         tool_choice: &str,
     ) -> Result<Value, BoxError> {
         let body = json!({
-            "model": self.route, "messages": messages, "max_tokens": OUTPUT_CAP, "temperature": 0,
+            "model": self.route, "messages": messages, "max_tokens": self.output_cap, "temperature": 0,
             "tools": self.tools, "tool_choice": tool_choice,
         });
         let mut response = self
@@ -99,8 +101,12 @@ impl Agent {
     async fn run_tool(&self, function: &Value) -> Result<String, BoxError> {
         let name = function["name"].as_str().unwrap_or_default();
         let mut call = CallToolRequestParams::new(name.to_owned());
-        call.arguments =
-            serde_json::from_str(function["arguments"].as_str().unwrap_or_default()).ok();
+        let arguments = function["arguments"].as_str().unwrap_or_default();
+        if !arguments.trim().is_empty() {
+            // The stack lets broken arguments through only if the output cap cut them.
+            call.arguments = serde_json::from_str(arguments)
+                .map_err(|_| format!("the call to `{name}` was cut short; raise --max-tokens"))?;
+        }
         println!("calling: {name}");
         let result = match self.server.call(call).await {
             Ok(result) => result
@@ -147,6 +153,9 @@ async fn main() -> Result<(), BoxError> {
     let route = arguments
         .opt_value_from_str("--route")?
         .unwrap_or_else(|| "chat".to_owned());
+    let output_cap = arguments
+        .opt_value_from_str("--max-tokens")?
+        .unwrap_or(USUAL_OUTPUT_CAP);
     let mut command: Vec<OsString> = arguments
         .finish()
         .into_iter()
@@ -167,6 +176,7 @@ async fn main() -> Result<(), BoxError> {
     let mut agent = Agent {
         client: stack.client()?,
         route,
+        output_cap,
         breakers,
         server,
         tools,
@@ -175,7 +185,15 @@ async fn main() -> Result<(), BoxError> {
 
     let mut interrupts = signal(SignalKind::interrupt())?;
     let mut questions = BufReader::new(tokio::io::stdin()).lines();
-    while let Some(question) = questions.next_line().await? {
+    loop {
+        let line = tokio::select! {
+            line = questions.next_line() => line?,
+            // Returning would wait for the read of the input, which cannot be cancelled.
+            _ = interrupts.recv() => std::process::exit(130),
+        };
+        let Some(question) = line else {
+            return Ok(());
+        };
         let scope = Scope::with_timeout(TIME_FOR_A_QUESTION);
         let cancel_on_interrupt = async {
             interrupts.recv().await;
@@ -191,5 +209,4 @@ async fn main() -> Result<(), BoxError> {
             Err(error) => println!("failed: {error}"),
         }
     }
-    Ok(())
 }

@@ -73,7 +73,7 @@ async fn the_agent_outlives_an_overflow_a_killed_server_and_a_cancelled_question
     std::fs::write(&file, config).unwrap();
     let mut command = Command::new(build_example("agent"));
     command
-        .arg("--config")
+        .args(["--max-tokens", "160", "--config"])
         .arg(file)
         .env("KEY", KEY)
         .stdin(Stdio::piped())
