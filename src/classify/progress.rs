@@ -123,13 +123,7 @@ impl Progress {
     fn is_complete(&self, exchange: &Exchange) -> bool {
         if self.is_finished() {
             exchange.finish_history().lock().record(true);
-            // A server that ignores `n` still marks its end, if its format has a mark.
-            let has_mark = matches!(
-                exchange.asked.endpoint,
-                Endpoint::Chat | Endpoint::Completions
-            );
-            let lacks_mark = has_mark && !self.is_over && !self.ends_in_usage;
-            return self.has_all_choices(exchange) || !lacks_mark;
+            return self.has_all_choices(exchange) || self.has_ended_on_purpose(exchange);
         }
         if !self.is_over
             || self.has_finish_reason()
@@ -141,6 +135,14 @@ impl Progress {
         let mut history = history.lock();
         history.record(false);
         self.ends_in_usage || history.accepts_bare_end(self.promises_finish)
+    }
+
+    /// A server that ignores `n` sends too few choices, but still marks its end if its format has a mark.
+    fn has_ended_on_purpose(&self, exchange: &Exchange) -> bool {
+        match exchange.asked.endpoint {
+            Endpoint::Chat | Endpoint::Completions => self.is_over || self.ends_in_usage,
+            _ => true,
+        }
     }
 
     fn check_unknown_format(&self, exchange: &Exchange) -> Result<(), ModelError> {
