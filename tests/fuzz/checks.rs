@@ -373,7 +373,8 @@ fn translation(input: &[u8]) {
         Api::Bedrock,
     ];
     let (callers, pick) = (usize::from(pick % 5), usize::from(pick / 5));
-    let (path, api) = (paths[callers], apis[(callers + 1 + pick % 4) % 5]);
+    let providers = (callers + 1 + pick % 4) % 5;
+    let api = apis[providers];
     let streams = pick / 4 % 2 == 1;
     let head = if streams {
         Answer::events()
@@ -385,7 +386,28 @@ fn translation(input: &[u8]) {
     } else {
         answer.to_vec()
     };
-    let provider = provider(head.chunk(Duration::ZERO, answer));
+    let is_whole = answer.starts_with(b"{");
+    let answer = head.chunk(Duration::ZERO, answer);
+    let written = translated(post(paths[callers], request), api, answer.clone());
+    if let Some((false, whole)) = written {
+        assert!(is_json(&whole));
+    }
+    // A whole answer to a request for a stream becomes a stream in its own format.
+    if is_whole {
+        let path = paths[providers]
+            .replace(":generateContent", ":streamGenerateContent?alt=sse")
+            .replace("/converse", "/converse-stream");
+        translated(post(&path, br#"{"stream":true}"#), api, answer);
+    }
+}
+
+fn is_json(text: &[u8]) -> bool {
+    serde_json::from_slice::<&serde_json::value::RawValue>(text).is_ok()
+}
+
+/// Checks the request that is sent and the events that come back. Gives whether the answer is SSE, and its bytes.
+fn translated(request: http::Request<Bytes>, api: Api, answer: Answer) -> Option<(bool, Bytes)> {
+    let provider = provider(answer);
     let route = Route::new([Provider::new("p", "http://host/v1")
         .unwrap()
         .api(api)
@@ -396,22 +418,20 @@ fn translation(input: &[u8]) {
     let service = service
         .layer(ClassifyLayer::default())
         .service(provider.clone());
-    let request = ModelRequest::new(Target::route("r"), post(path, request));
+    let request = ModelRequest::new(Target::route("r"), request);
     let written = block_on(async {
         let mut response = service.oneshot(request).await?;
         // The body's opening, and not its label, decides what it is.
         let is_stream = response.headers()["content-type"] == "text/event-stream";
         Ok::<_, ModelError>((is_stream, response.body_mut().bytes().await?))
     });
-    let is_json =
-        |text: &[u8]| serde_json::from_slice::<&serde_json::value::RawValue>(text).is_ok();
     assert!(
         provider
             .received("m")
             .iter()
             .all(|sent| is_json(sent.request.body()))
     );
-    match written {
+    match &written {
         Ok((true, events)) => {
             let lines = events.split(|byte| b"\r\n".contains(byte));
             for line in lines.filter(|line| {
@@ -423,7 +443,8 @@ fn translation(input: &[u8]) {
                 );
             }
         }
-        Ok((false, whole)) => assert!(is_json(&whole)),
+        Ok((false, _)) => {}
         Err(error) => assert_ne!(error.kind(), Kind::Local),
     }
+    written.ok()
 }
