@@ -9,7 +9,7 @@ use crate::call::request::ModelRequest;
 use crate::call::state::{DEFAULT_DEADLINE, DEFAULT_MAX_ATTEMPTS};
 use crate::fallback::layer::FallbackLayer;
 use crate::fallback::order::Load;
-use crate::fallback::plan::{Departure, Plan, Visit};
+use crate::fallback::plan::{Bounds, Departure, Plan, Visit};
 use crate::fallback::route::Route;
 use crate::fallback::router::Router;
 use crate::retry::policy::{CallerRetries, NextAttempt, Reason, Retries, RetryPolicy, Situation};
@@ -57,6 +57,9 @@ pub struct Decision {
     pub reason: Reason,
     /// The provider and model to go on to. With neither this nor a retry, the call has failed.
     pub fallback: Option<Target>,
+    /// Whether the provider may have begun on the request. One that [acts](ModelRequest::acting) must then not be sent again.
+    #[serde(default)]
+    pub may_have_arrived: bool,
     /// This failure, to append to the attempts that the next decision gets.
     pub attempt: Attempt,
 }
@@ -80,28 +83,19 @@ impl<P> Decider<P> {
         earlier: &[Attempt],
         random: f64,
     ) -> Decision {
-        let mut replay = Replay::new(&self.fallback.router, &self.route, None, random);
+        let mut replay = self.replay(None, random);
         for attempt in earlier {
             replay.repeat(attempt);
         }
         replay.arrive_at(target);
+        replay.count(!error.is_refusal());
 
         let timeout = self.policy.deadline.unwrap_or(DEFAULT_DEADLINE);
-        let sent = earlier.iter().filter(|attempt| attempt.sent).count() as u32
-            + u32::from(!error.is_refusal());
-        let attempts_left = self
-            .policy
-            .max_attempts
-            .unwrap_or(DEFAULT_MAX_ATTEMPTS)
-            .saturating_sub(sent);
         let alternatives = replay
             .visit
             .map(|visit| visit.alternatives)
             .unwrap_or_default();
-        let deadline = self
-            .policy
-            .deadline
-            .map(|timeout| later(replay.started, timeout));
+        let deadline = replay.bounds().deadline;
         let leave_by =
             deadline.and_then(|deadline| alternatives.leave_by(replay.started, deadline));
         let situation = Situation {
@@ -110,9 +104,10 @@ impl<P> Decider<P> {
             alternatives,
             time_to_retry: leave_by.map(|time| time.saturating_duration_since(replay.now)),
             time_left: timeout.saturating_sub(replay.elapsed()),
-            attempts_left,
+            attempts_left: replay.attempts_left(),
             random,
         };
+        let may_have_arrived = !error.shows_nothing_ran();
         let mut attempt = error.to_attempt(target, replay.elapsed());
         let reason = match self.policy.decide(error, &situation) {
             Ok(NextAttempt { delay, reason, .. }) => {
@@ -122,25 +117,24 @@ impl<P> Decider<P> {
                     delay,
                     reason,
                     fallback: None,
+                    may_have_arrived,
                     attempt,
                 };
             }
             Err(reason) => reason,
         };
 
-        attempt.postponed = error
-            .clone()
-            .postponed(reason.postpones(error))
-            .postponed_until();
+        let left = self.policy.leave(error.clone(), reason, &situation);
+        attempt.postponed = left.postponed_until();
         replay.depart(&attempt);
-        let may_go_on = !error.ends_call() && attempts_left > 0;
-        let Some((next, delay)) = replay.next(timeout).filter(|_| may_go_on) else {
+        let Some((next, delay)) = replay.next().filter(|_| !error.ends_call()) else {
             attempt.postponed = None;
             return Decision {
                 retry: false,
                 delay: Duration::ZERO,
                 reason,
                 fallback: None,
+                may_have_arrived,
                 attempt,
             };
         };
@@ -150,7 +144,33 @@ impl<P> Decider<P> {
             delay,
             reason,
             fallback: Some(next),
+            may_have_arrived,
             attempt,
+        }
+    }
+}
+
+impl<P> Decider<P> {
+    fn replay(&self, affinity: Option<&str>, random: f64) -> Replay<'_, P> {
+        let router = &*self.fallback.router;
+        let mut draws = fastrand::Rng::with_seed(random.to_bits());
+        let routing = router.route_for(&self.route).map(|route| {
+            let plan = Plan::new(route, affinity, || draws.f64(), |_| Load::default());
+            (route, plan)
+        });
+        // Only differences count, so any instant will do.
+        let started = Instant::now();
+        Replay {
+            router,
+            policy: &self.policy,
+            routing,
+            started,
+            now: started,
+            target: None,
+            visit: None,
+            retries: Retries::default(),
+            sent: 0,
+            sent_on_visit: 0,
         }
     }
 }
@@ -165,13 +185,7 @@ impl<P: Clone + 'static> Decider<P> {
         request: &ModelRequest<P>,
         random: f64,
     ) -> Result<ModelRequest<P>, ModelError> {
-        let mut replay = Replay::new(
-            &self.fallback.router,
-            &self.route,
-            request.affinity(),
-            random,
-        );
-        let first = replay.next(DEFAULT_DEADLINE);
+        let first = self.replay(request.affinity(), random).next();
         let target = first.map_or_else(|| request.target().clone(), |(target, _)| target);
         self.addressed(&target, request)
     }
@@ -179,6 +193,8 @@ impl<P: Clone + 'static> Decider<P> {
     /// The caller's request as the decision wants it sent: with the next target's URL, model and key. `None` if the
     /// call has failed. Wait for the decision's `delay`, and send it through a stack that has no routes. That
     /// stack may mend it, but does not retry it, and the same holds for [`first`](Self::first).
+    ///
+    /// A request that [acts](ModelRequest::acting) has failed for good once it may have run.
     pub fn apply(
         &self,
         decision: &Decision,
@@ -186,6 +202,10 @@ impl<P: Clone + 'static> Decider<P> {
     ) -> Option<Result<ModelRequest<P>, ModelError>> {
         let same = decision.retry.then_some(&decision.attempt.target);
         let target = same.or(decision.fallback.as_ref())?;
+        // The failure may have come from a client that did not know what the request does.
+        if decision.may_have_arrived && request.clone().acts() {
+            return None;
+        }
         Some(self.addressed(target, request))
     }
 
@@ -207,6 +227,7 @@ impl<P: Clone + 'static> Decider<P> {
 /// Takes a [`Plan`] through a call's attempts, on a clock that only their waits move.
 struct Replay<'a, P> {
     router: &'a Router<P>,
+    policy: &'a RetryPolicy,
     /// `None` if no route has the decider's name.
     routing: Option<(&'a Route<P>, Plan)>,
     started: Instant,
@@ -215,28 +236,35 @@ struct Replay<'a, P> {
     target: Option<Target>,
     visit: Option<Visit>,
     retries: Retries,
+    sent: u32,
+    sent_on_visit: u32,
 }
 
-impl<'a, P> Replay<'a, P> {
-    fn new(router: &'a Router<P>, route: &Target, affinity: Option<&str>, random: f64) -> Self {
-        let mut draws = fastrand::Rng::with_seed(random.to_bits());
-        let routing = router.route_for(route).map(|route| {
-            (
-                route,
-                Plan::new(route, affinity, || draws.f64(), |_| Load::default()),
-            )
-        });
-        // Only differences count, so any instant will do.
-        let started = Instant::now();
-        Self {
-            router,
-            routing,
-            started,
-            now: started,
-            target: None,
-            visit: None,
-            retries: Retries::default(),
+impl<P> Replay<'_, P> {
+    fn count(&mut self, was_sent: bool) {
+        self.sent += u32::from(was_sent);
+        self.sent_on_visit += u32::from(was_sent);
+    }
+
+    fn bounds(&self) -> Bounds {
+        let RetryPolicy {
+            deadline,
+            max_attempts,
+            ..
+        } = self.policy;
+        Bounds {
+            now: self.now,
+            deadline: deadline.map(|timeout| later(self.started, timeout)),
+            attempts_left: max_attempts.map(|cap| cap.saturating_sub(self.sent)),
         }
+    }
+
+    fn attempts_left(&self) -> u32 {
+        let kept = self
+            .visit
+            .map_or(0, |visit| visit.alternatives.targets_left());
+        let by_default = (DEFAULT_MAX_ATTEMPTS + kept).saturating_sub(self.sent_on_visit);
+        self.bounds().attempts_left.unwrap_or(by_default)
     }
 
     fn elapsed(&self) -> Duration {
@@ -245,6 +273,7 @@ impl<'a, P> Replay<'a, P> {
 
     fn repeat(&mut self, attempt: &Attempt) {
         self.arrive_at(&attempt.target);
+        self.count(attempt.sent);
         match attempt.action {
             Action::Retried(delay) => {
                 self.retries.record(attempt.kind, delay);
@@ -264,10 +293,12 @@ impl<'a, P> Replay<'a, P> {
         }
         self.target = Some(target.clone());
         self.retries = Retries::default();
+        self.sent_on_visit = 0;
+        let bounds = self.bounds();
         self.visit = self
             .routing
             .as_mut()
-            .and_then(|(route, plan)| plan.visit(route, target, self.now));
+            .and_then(|(route, plan)| plan.visit(route, target, bounds));
         if let Some(free_at) = self.visit.and_then(|visit| visit.not_before) {
             self.now = self.now.max(free_at);
         }
@@ -287,9 +318,10 @@ impl<'a, P> Replay<'a, P> {
     }
 
     /// The next target, and the wait for it.
-    fn next(&mut self, timeout: Duration) -> Option<(Target, Duration)> {
+    fn next(&mut self) -> Option<(Target, Duration)> {
+        let bounds = self.bounds();
         let (route, plan) = self.routing.as_mut()?;
-        let visit = plan.next(route, self.now, later(self.started, timeout))?;
+        let visit = plan.next(route, bounds)?;
         let wait = visit
             .not_before
             .map(|free_at| free_at.saturating_duration_since(self.now));

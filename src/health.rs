@@ -37,6 +37,8 @@ pub struct TargetHealth {
     pub target: Target,
     /// False while an operator has taken it out of service.
     pub is_in_service: bool,
+    /// Whether it answers not even [probes](crate::Route::probe), so that calls pass it over.
+    pub is_silent: bool,
     /// Its circuit.
     pub circuit: CircuitStatus,
     /// Why the circuit is not closed.
@@ -73,6 +75,7 @@ impl StackLayer {
         let targets: IndexSet<Target> = routes.values().flatten().cloned().chain(called).collect();
         let of_target = |target: Target| TargetHealth {
             is_in_service: circuits.is_in_service(&target),
+            is_silent: self.fallback.is_silent(&target),
             circuit: circuits.status(&target),
             cause: circuits
                 .cause(&target)

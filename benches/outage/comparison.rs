@@ -1,17 +1,53 @@
-//! Our default stack beside tower-resilience, under five faults and at three rates.
+//! Our default stack beside tower-resilience's timeout and its hedge, under several faults and at three rates.
 //!
-//! Every call has a deadline of 8 s, and a healthy answer takes 1 to 3 s. The primary is healthy for a
-//! minute, faulty for two (twenty at the lowest rate), and healthy for one more. The backup is always
-//! healthy. In each row the peer gets the best of its [`Tuning`]s: the one that serves most, and then the
-//! quickest.
+//! A healthy answer takes 1 to 3 s. Unless a row says otherwise, every call has a deadline of 8 s, and the primary is
+//! healthy for a minute, faulty for two (twenty at the lowest rate), and healthy for one more. The backup is always
+//! healthy. In each row each peer gets the best of its tunings: the one that serves most, and then the quickest.
 
-use crate::peer::{Tuning, tower_resilience};
+use crate::peer::{HEDGE_DELAYS, Peer, Tuning, with_hedge, with_timeout};
 use crate::support::*;
 
 const DEADLINE: Duration = secs(8);
 const HEALTHY: Duration = secs(60);
+/// A call with no deadline is lost after this long.
+const FOR_EVER: Duration = secs(4 * 3_600);
 const SEEDS: u64 = 5;
 const MANY_SEEDS: u64 = 1_000;
+
+#[derive(Clone, Copy, Debug)]
+struct Case {
+    fault: Fault,
+    has_deadline: bool,
+    /// The fault is there from the process's first call.
+    is_cold: bool,
+}
+
+impl Case {
+    fn usual(fault: Fault) -> Self {
+        Self {
+            fault,
+            has_deadline: true,
+            is_cold: false,
+        }
+    }
+
+    fn name(self) -> String {
+        let start = if self.is_cold { ", cold" } else { "" };
+        let deadline = if self.has_deadline {
+            ""
+        } else {
+            ", no deadline"
+        };
+        format!("{:?}{start}{deadline}", self.fault)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Client {
+    Ours,
+    Timeout(Tuning),
+    Hedge(Duration),
+}
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -42,8 +78,8 @@ impl Fault {
         }
     }
 
-    fn provider(self, length: Duration) -> ScriptedProvider {
-        let faulty = Instant::now() + HEALTHY..Instant::now() + HEALTHY + length;
+    fn provider(self, from: Duration, length: Duration) -> ScriptedProvider {
+        let faulty = Instant::now() + from..Instant::now() + from + length;
         let healthy = || ok().after(usual_latency());
         primary([])
             .respond("b", move |_| healthy())
@@ -84,72 +120,113 @@ impl Figures {
     }
 }
 
-/// With no tuning, it runs our stack.
-async fn measure(fault: Fault, gap: Duration, tuning: Option<Tuning>) -> Figures {
-    let length = secs(120).max(120 * gap);
-    let count = (2 * HEALTHY + length).div_duration_f64(gap) as u32;
-    let provider = fault.provider(length);
-    let calls = match tuning {
-        Some(tuning) => {
-            let send = tower_resilience(provider.clone(), tuning);
-            let in_time = |_| {
-                let call = timeout(DEADLINE, send());
-                async { call.await == Ok(true) }
-            };
-            at_intervals(gap, count, in_time).await
-        }
-        None => {
-            let client = stack("ab").layer(provider.clone());
-            at_intervals(gap, count, |number| {
-                is_served(&client, numbered(number).with_timeout(DEADLINE))
-            })
-            .await
-        }
+/// The share served and the mean time are of the calls that are made during the fault. Calls include probes.
+async fn measure(case: Case, gap: Duration, client: Client) -> Figures {
+    let from = if case.is_cold {
+        Duration::ZERO
+    } else {
+        HEALTHY
     };
-    let seconds: f64 = calls
+    let length = secs(120).max(120 * gap);
+    let calls_in = |time: Duration| time.div_duration_f64(gap).round() as usize;
+    let count = calls_in(from + length + HEALTHY);
+    let provider = case.fault.provider(from, length);
+    let allowed = if case.has_deadline {
+        DEADLINE
+    } else {
+        FOR_EVER
+    };
+    let in_time = |send: Peer| -> Peer {
+        Box::new(move || {
+            let call = timeout(allowed, send());
+            Box::pin(async { call.await == Ok(true) })
+        })
+    };
+    let send = match client {
+        Client::Ours => ours(provider.clone(), case.has_deadline),
+        Client::Timeout(tuning) => in_time(with_timeout(provider.clone(), tuning)),
+        Client::Hedge(delay) => in_time(with_hedge(provider.clone(), delay)),
+    };
+    let calls = at_intervals(gap, count as u32, |_| send()).await;
+
+    let in_fault = &calls[calls_in(from)..calls_in(from + length)];
+    let times = in_fault
         .iter()
-        .map(|took| took.unwrap_or(DEADLINE.as_secs_f64()))
-        .sum();
+        .map(|took| took.unwrap_or(allowed.as_secs_f64()));
+    let sent = ["a", "b"].map(|model| provider.calls(model) + provider.probes(model));
     Figures {
-        served: success_rate(&calls),
-        mean_s: seconds / f64::from(count),
-        calls_per_request: (provider.calls("a") + provider.calls("b")) as f64 / f64::from(count),
+        served: success_rate(in_fault),
+        mean_s: times.sum::<f64>() / in_fault.len() as f64,
+        calls_per_request: sent.iter().sum::<usize>() as f64 / count as f64,
     }
 }
 
-fn worst(fault: Fault, gap: Duration, tuning: Option<Tuning>) -> Figures {
-    let runs = (0..SEEDS).map(|seed| in_virtual_time(seed, measure(fault, gap, tuning)));
+fn ours(provider: ScriptedProvider, has_deadline: bool) -> Peer {
+    let client = stack("ab").layer(provider);
+    let number = std::cell::Cell::new(0);
+    Box::new(move || {
+        let mut request = numbered(number.replace(number.get() + 1));
+        if has_deadline {
+            request = request.with_timeout(DEADLINE);
+        }
+        Box::pin(is_served(&client, request))
+    })
+}
+
+fn worst(case: Case, gap: Duration, client: Client) -> Figures {
+    let runs = (0..SEEDS).map(|seed| in_virtual_time(seed, measure(case, gap, client)));
     runs.reduce(Figures::worse).expect("there are seeds")
 }
 
-/// Prints the table, and returns whether we serve at least as many calls in every row.
-pub fn run() -> bool {
-    println!("Served, mean time and calls for each request, at worst in {SEEDS} runs");
-    println!(
-        "{:<22} {:<22} tower-resilience, tuned",
-        "Fault, calls a second", "llm-tower"
-    );
-    let mut serves_as_many = true;
-    for fault in [
+fn best_of(case: Case, gap: Duration, tunings: impl Iterator<Item = Client>) -> Figures {
+    let is_better = |one: &Figures, other: &Figures| {
+        let by_served = one.served.total_cmp(&other.served);
+        by_served.then(other.mean_s.total_cmp(&one.mean_s))
+    };
+    let tuned = tunings.map(|client| worst(case, gap, client));
+    tuned.max_by(is_better).expect("there are tunings")
+}
+
+fn cases() -> impl Iterator<Item = Case> {
+    let faults = [
         Fault::Clean503,
         Fault::Hang,
         Fault::PartialHang,
         Fault::Slowdown(4),
         Fault::Flapping,
-    ] {
+    ];
+    let other_hangs = [(false, false), (true, true), (false, true)];
+    let other_hangs = other_hangs.map(|(has_deadline, is_cold)| Case {
+        fault: Fault::Hang,
+        has_deadline,
+        is_cold,
+    });
+    faults.map(Case::usual).into_iter().chain(other_hangs)
+}
+
+/// Prints the table, and returns whether we serve at least as many calls as the peers in every row.
+pub fn run() -> bool {
+    println!(
+        "Served and mean time during the fault, and calls for each request, at worst in {SEEDS} runs"
+    );
+    println!(
+        "{:<30} {:<22} {:<22} its hedge",
+        "Fault, calls a second", "llm-tower", "tower-resilience"
+    );
+    let mut serves_as_many = true;
+    for case in cases() {
         for gap in [secs(10), ms(200), ms(10)] {
-            let ours = worst(fault, gap, None);
-            let tuned = Tuning::all().map(|tuning| (worst(fault, gap, Some(tuning)), tuning));
-            let (peer, tuning) = tuned
-                .max_by(|(one, _), (other, _)| {
-                    one.served
-                        .total_cmp(&other.served)
-                        .then(other.mean_s.total_cmp(&one.mean_s))
-                })
-                .expect("there are tunings");
-            serves_as_many &= ours.served >= peer.served;
-            let row = format!("{fault:?}, {}", 1.0 / gap.as_secs_f64());
-            println!("{row:<22} {:<22} {}  {tuning:?}", ours.cell(), peer.cell());
+            let ours = worst(case, gap, Client::Ours);
+            let timeout = best_of(case, gap, Tuning::all().map(Client::Timeout));
+            let hedge = best_of(case, gap, HEDGE_DELAYS.into_iter().map(Client::Hedge));
+            serves_as_many &= ours.served >= timeout.served.max(hedge.served);
+            let row = format!("{}, {}", case.name(), 1.0 / gap.as_secs_f64());
+            println!(
+                "{row:<30} {:<22} {:<22} {}",
+                ours.cell(),
+                timeout.cell(),
+                hedge.cell()
+            );
         }
     }
     print_rare_losses();
@@ -160,7 +237,8 @@ pub fn run() -> bool {
 fn print_rare_losses() {
     println!("Slowdowns with few calls, in {MANY_SEEDS} runs");
     for (factor, gap) in [(4, secs(10)), (3, secs(10)), (4, secs(60))] {
-        let run = |seed| in_virtual_time(seed, measure(Fault::Slowdown(factor), gap, None));
+        let case = Case::usual(Fault::Slowdown(factor));
+        let run = |seed| in_virtual_time(seed, measure(case, gap, Client::Ours));
         let lost: Vec<f64> = (0..MANY_SEEDS)
             .map(|seed| 100.0 * (1.0 - run(seed).served))
             .collect();

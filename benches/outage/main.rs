@@ -1,4 +1,4 @@
-//! Outages of five shapes beside tower-resilience, then a long outage, scattered errors, a retry storm and
+//! Outages of several shapes beside tower-resilience, then a long outage, scattered errors, a retry storm and
 //! long-tailed answers. All are in virtual time, and with our default settings.
 
 mod comparison;
@@ -88,7 +88,7 @@ async fn calls_per_request() -> f64 {
     provider.calls("a") as f64 / 12_000.0
 }
 
-/// The share of extra calls. Answers have a median of 3 s and a p99 of 120 s, to short and long requests mixed.
+/// The share of extra calls, probes included. Answers have a median of 3 s and a p99 of 120 s, to short and long requests mixed.
 async fn extra_calls(gap: Duration, count: u32) -> f64 {
     let answer = |received: &llm_tower::testing::Received| {
         let is_long = received.request.body().len() > 10_000;
@@ -104,7 +104,8 @@ async fn extra_calls(gap: Duration, count: u32) -> f64 {
         )
     };
     at_intervals(gap, count, send).await;
-    (provider.calls("a") + provider.calls("b")) as f64 / f64::from(count) - 1.0
+    assert_eq!(provider.calls("b"), 0, "a healthy target lost a call");
+    (provider.calls("a") + provider.probes("a")) as f64 / f64::from(count) - 1.0
 }
 
 fn worst_extra_calls() -> f64 {

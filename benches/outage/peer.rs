@@ -1,9 +1,12 @@
-//! tower-resilience's fallback, circuit breaker and timeout around the primary.
+//! The two ways in which tower-resilience gets past a bad primary: a timeout with a breaker, and a hedge.
+
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tower_resilience::circuitbreaker::{CircuitBreakerLayer, CircuitState};
 use tower_resilience::fallback::FallbackLayer;
+use tower_resilience::hedge::HedgeLayer;
 use tower_resilience::timelimiter::TimeLimiterLayer;
 
 use crate::support::*;
@@ -40,11 +43,26 @@ async fn ask(provider: ScriptedProvider, model: &'static str) -> Result<(), Fail
     }
 }
 
-/// Returns a function that makes one call, and says whether it was answered.
-pub fn tower_resilience(
-    provider: ScriptedProvider,
-    tuning: Tuning,
-) -> impl Fn() -> BoxFuture<'static, bool> {
+/// Makes one call, and says whether it was answered.
+pub type Peer = Box<dyn Fn() -> BoxFuture<'static, bool>>;
+
+/// The delays lie at the median answer, at the p95, and just past the slowest.
+pub const HEDGE_DELAYS: [Duration; 3] = [ms(2_000), ms(2_900), ms(3_100)];
+
+/// Its hedge calls one service twice, so the second copy of each request goes to the backup.
+pub fn with_hedge(provider: ScriptedProvider, delay: Duration) -> Peer {
+    let either = move |has_left: Arc<AtomicBool>| {
+        let is_hedge = has_left.swap(true, Ordering::Relaxed);
+        ask(provider.clone(), if is_hedge { "b" } else { "a" })
+    };
+    let service = HedgeLayer::new(delay).layer(service_fn(either));
+    Box::new(move || {
+        let outcome = service.clone().oneshot(Arc::default());
+        outcome.map(|outcome| outcome.is_ok()).boxed()
+    })
+}
+
+pub fn with_timeout(provider: ScriptedProvider, tuning: Tuning) -> Peer {
     // Its breaker reads the real clock. So it gets no open period, and we keep calls from it for one.
     let open_until = Arc::new(Mutex::new(Instant::now()));
     let on_open = open_until.clone();
@@ -78,11 +96,8 @@ pub fn tower_resilience(
                 .build(),
         )
         .service_fn(move |()| ask(provider.clone(), "a"));
-    move || {
-        service
-            .clone()
-            .oneshot(())
-            .map(|outcome| outcome.is_ok())
-            .boxed()
-    }
+    Box::new(move || {
+        let outcome = service.clone().oneshot(());
+        outcome.map(|outcome| outcome.is_ok()).boxed()
+    })
 }

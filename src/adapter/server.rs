@@ -91,6 +91,9 @@ impl ModelError {
         {
             headers.insert("x-llm-tower-skipped", note);
         }
+        if self.may_have_run() {
+            headers.insert("x-llm-tower-may-have-run", HeaderValue::from_static("true"));
+        }
         let may_pass =
             self.is_retryable() || self.is_refusal() && matches!(self.resume(), Resume::After(_));
         if !may_pass {

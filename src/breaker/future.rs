@@ -31,7 +31,7 @@ pin_project! {
     #[project = StateProjection]
     enum State<S: Service<ModelRequest<P>>, P> {
         Called { #[pin] future: Guarded<S, P, Permit>, alarm: Alarm },
-        Refused { #[pin] future: Forward<S, P> },
+        Unguarded { #[pin] future: Forward<S, P> },
     }
 }
 
@@ -45,12 +45,18 @@ where
         circuit: Arc<TargetCircuit>,
         mut request: ModelRequest<P>,
     ) -> Self {
+        // Fallback's probes are too small to show how real requests fare, so they count neither way.
+        if request.is_probe() && circuit.out_of_service.check(&circuit.target).is_ok() {
+            let future = Forward::new(inner, request);
+            let state = State::Unguarded { future };
+            return Self { state };
+        }
         let state = match Permit::acquire(circuit, &mut request) {
             Ok(permit) => State::Called {
                 future: Guarded::new(inner, request, permit),
                 alarm: Alarm::default(),
             },
-            Err(error) => State::Refused {
+            Err(error) => State::Unguarded {
                 future: Forward::refused(request, error),
             },
         };
@@ -78,7 +84,7 @@ where
                     Some(_) => poll_probe(future, alarm, cx),
                 }
             }
-            StateProjection::Refused { future } => future.poll(cx),
+            StateProjection::Unguarded { future } => future.poll(cx),
         }
     }
 }

@@ -71,9 +71,6 @@ impl Permit {
     /// Counts a probe as passed before its answer is complete.
     pub(super) fn pass_early(&mut self, attempt: &AttemptHandle) {
         self.proof = None;
-        if attempt.is_discounted() {
-            return;
-        }
         let mut state = self.shared.state.lock();
         let before = state.circuit.state();
         state
@@ -167,20 +164,31 @@ fn admit(
     Ok((ticket, proof))
 }
 
+/// Refusals have their cause's kind and no status. A bad gateway is waited for as an overload is, so it passes for one.
+fn cause_of_opening(error: &ModelError) -> ModelError {
+    let mut cause = error.summary();
+    if error.is_bad_gateway() {
+        cause.overturn(Kind::Overloaded);
+    }
+    cause
+}
+
 impl Guard for Permit {
     #[inline]
     fn end(&mut self, attempt: &AttemptHandle, ending: Ending, error: Option<&mut ModelError>) {
         let thresholds = &self.shared.settings.thresholds;
         let mut state = self.shared.state.lock();
         let before = state.circuit.state();
+        // A target that needs most of its calls' time must still be able to close its circuit.
+        let is_discounted = before == CircuitState::Closed && attempt.is_discounted();
         match error {
             Some(error) => {
                 self.record_failure(&mut state, attempt, ending, error);
                 if state.circuit.state() != before {
-                    state.cause = Some(error.summary());
+                    state.cause = Some(cause_of_opening(error));
                 }
             }
-            None if matches!(ending, Ending::Finished { .. }) && !attempt.is_discounted() => {
+            None if matches!(ending, Ending::Finished { .. }) && !is_discounted => {
                 state.circuit.succeed(self.ticket, thresholds);
                 if self.shared.settings.fleet.is_some() {
                     state.last_success = Some(Success {

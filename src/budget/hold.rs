@@ -271,6 +271,7 @@ impl Guard for Hold {
             usage: Some(usage),
             output_seen,
         } = ending
+            && !attempt.call().is_probe()
         {
             self.typical
                 .lock()

@@ -9,8 +9,6 @@ use tokio::time::Instant;
 use crate::types::error::ModelError;
 use crate::types::target::Target;
 
-/// The longest wait for a target while another is usable.
-pub(crate) const MAX_WAIT_WITH_OTHERS: Duration = Duration::from_secs(5);
 /// The longest stated wait when no other target is usable.
 pub(crate) const MAX_STATED_WAIT: Duration = Duration::from_secs(2 * 60);
 /// The longest that a queue may stand still, and the longest wait for a spent limit over a long window.
@@ -26,6 +24,9 @@ pub struct Alternatives {
     max_wait_millis: Option<u32>,
     /// The time in which the next target nearly always answers, or 0 if that is not known.
     next_needs_millis: u32,
+    /// For how long the call has had only targets that are down.
+    outage_millis: u32,
+    takes_turns: bool,
 }
 
 impl Alternatives {
@@ -35,8 +36,30 @@ impl Alternatives {
         Self {
             targets_left: u16::try_from(targets_left).unwrap_or(u16::MAX),
             max_wait_millis: max_wait.map(millis),
-            next_needs_millis: 0,
+            ..Self::default()
         }
+    }
+
+    /// Says for how long the call has been waiting for one of its targets to recover, and whether others than this
+    /// one still may.
+    #[must_use]
+    pub fn in_outage(self, lasted: Duration, takes_turns: bool) -> Self {
+        Self {
+            outage_millis: millis(lasted),
+            takes_turns,
+            ..self
+        }
+    }
+
+    /// For how long the call has been waiting for one of its targets to recover.
+    pub fn outage(self) -> Duration {
+        Duration::from_millis(self.outage_millis.into())
+    }
+
+    /// Whether other targets are down and may recover first. An outage of this one is then not waited out
+    /// here, since Fallback gives each of them its turn.
+    pub fn takes_turns(self) -> bool {
+        self.takes_turns
     }
 
     /// Says in what time the next target nearly always answers.
@@ -99,6 +122,8 @@ impl Alternatives {
                 .chain(outer.max_wait_millis)
                 .min(),
             next_needs_millis: self.next_needs_millis.max(outer.next_needs_millis),
+            outage_millis: self.outage_millis.max(outer.outage_millis),
+            takes_turns: self.takes_turns || outer.takes_turns,
         }
     }
 }

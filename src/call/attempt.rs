@@ -159,7 +159,7 @@ impl AttemptHandle {
         self.0.state.lock().biller = Some(Arc::new(biller));
     }
 
-    /// Says that it is so late that its answer, should one still come, shows nothing of its target's health.
+    /// Says that it is so late that its answer, should one still come, does not end a streak of failures.
     pub fn discount(&self) {
         self.0.is_discounted.store(true, Relaxed);
     }
@@ -169,6 +169,11 @@ impl AttemptHandle {
     pub fn is_discounted(&self) -> bool {
         self.lineage()
             .any(|attempt| attempt.is_discounted.load(Relaxed))
+    }
+
+    /// Whether the provider finished its answer, even one that a layer has then rejected.
+    pub(crate) fn was_answered(&self) -> bool {
+        matches!(self.0.state.lock().ending, Ending::Finished { .. })
     }
 
     /// Says why this attempt's future is about to be dropped. Its guards then hear that failure, where they

@@ -68,6 +68,8 @@ pub enum Event<'a> {
     AttemptEnded {
         /// The [id](crate::call::Call::id) of its call.
         call_id: u64,
+        /// Whether it is a [probe](crate::Route::probe). This is the only event that a probe has.
+        is_probe: bool,
         /// Who pays.
         tenant: Option<&'a str>,
         /// Who was asked.
@@ -107,7 +109,7 @@ pub enum Event<'a> {
         /// What went wrong.
         error: &'a ModelError,
     },
-    /// An attempt is hedged or in doubt, so a second one starts beside it.
+    /// An attempt is late, so a copy of it or the next target starts beside it.
     Hedging {
         /// Who is late.
         target: &'a Target,

@@ -120,6 +120,10 @@ impl Inner {
         if std::thread::panicking() {
             return;
         }
+        // Observers hear what a probe costs, and nothing that would pass for a caller's call.
+        if self.is_probe && !matches!(event, Event::AttemptEnded { .. }) {
+            return;
+        }
         // An observer whose lock one panic has poisoned would otherwise fail every later call.
         _ = contain("subscriber", || event.trace(&self.span));
         let observers = self.state.lock().observers.clone();

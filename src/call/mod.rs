@@ -10,7 +10,7 @@
 //! | Watch or change the events of a stream | [`EventEditor`](crate::dialect::EventEditor) |
 //! | Start from what a kind of failure means | [`KindDefaults`] |
 //! | Send requests yourself, in the place of Classify | [`Sending`] |
-//! | Run two attempts at once | [`Lane`] and [`race`] |
+//! | Have Fallback start a second target beside a slow one | [`HedgeTrigger`] |
 //!
 //! This layer counts the output tokens of all answers, whole and streamed:
 //!
@@ -69,9 +69,9 @@ mod envelope;
 pub(crate) mod event;
 pub(crate) mod forward;
 pub(crate) mod guarded;
+pub(crate) mod hedge_trigger;
 mod history;
 pub(crate) mod hook;
-pub(crate) mod lane;
 pub(crate) mod layer;
 pub(crate) mod request;
 pub(crate) mod reserve;
@@ -92,7 +92,7 @@ pub use self::description::Description;
 pub use self::ending::{Bill, Ending, NeedsUsage};
 pub use self::forward::Forward;
 pub use self::guarded::Guarded;
-pub use self::lane::{Lane, race};
+pub use self::hedge_trigger::{HedgeTrigger, Hedging};
 pub use self::layer::{Begin, BeginLayer};
 pub use self::response::ResponseInfo;
 pub use self::sending::Sending;

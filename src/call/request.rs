@@ -135,6 +135,23 @@ impl<P> ModelRequest<P> {
         self
     }
 
+    /// Says whether the request *acts*, so that sending it twice could do something twice. One that acts is never
+    /// sent again once it may have arrived, and its error then [says so](ModelError::may_have_run).
+    ///
+    /// By default an HTTP request acts if it has the provider call MCP tools or run code in a kept container, sets
+    /// `background` or `conversation`, or creates something, such as a batch or a file. Other payloads do not.
+    ///
+    /// ```
+    /// use llm_tower::{ModelRequest, Target};
+    ///
+    /// let request = ModelRequest::new(Target::route("agent"), "Send the invoice.").acting(true);
+    /// ```
+    #[must_use]
+    pub fn acting(mut self, acts: bool) -> Self {
+        self.settings_mut().acts = Some(acts);
+        self.adding_to_call(|call| call.set_acts(acts))
+    }
+
     /// Adds an observer for this call alone.
     #[must_use]
     pub fn with_observer(mut self, observer: Arc<dyn Observer>) -> Self {
@@ -238,6 +255,12 @@ impl<P> ModelRequest<P> {
             .as_ref()
             .map(|settings| settings.priority)
             .unwrap_or_default()
+    }
+
+    /// Whether it is a [probe](crate::Route::probe), which Fallback sends and no caller waits for.
+    pub fn is_probe(&self) -> bool {
+        let settings = self.envelope.settings.as_ref();
+        settings.is_some_and(|settings| settings.probe_of.is_some())
     }
 
     /// The key that keeps it on one member of a pool.
@@ -395,6 +418,16 @@ impl<P: 'static> ModelRequest<P> {
             payload: self.payload.clone(),
             envelope,
         }
+    }
+
+    /// Takes it out of its call, so that each clone of it is a probe on that call's behalf.
+    pub(crate) fn into_probe(mut self) -> Self {
+        self.envelope.settings = Some(Arc::new(self.call().probe_settings()));
+        self.envelope.link = Link::New;
+        self.envelope.estimate = None;
+        self.envelope.is_bounded = false;
+        self.envelope.alternatives = Some(Alternatives::default());
+        self
     }
 
     /// Says which credentials the target stands for, by their digest.

@@ -193,6 +193,7 @@ impl Sending {
         self.record_on_spans(ending, error, cost);
         call.emit(&Event::AttemptEnded {
             call_id: call.id(),
+            is_probe: call.is_probe(),
             tenant: call.tenant().as_deref(),
             target: self.target(),
             ending,

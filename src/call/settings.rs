@@ -31,6 +31,10 @@ pub(super) struct CallSettings {
     pub tenant: Option<Arc<str>>,
     pub affinity: Option<String>,
     pub observers: Vec<Arc<dyn Observer>>,
+    /// `None` leaves it to the payload.
+    pub acts: Option<bool>,
+    /// Set for a probe: the run that pays for it. That run's end does not end the probe.
+    pub probe_of: Option<Scope>,
 }
 
 impl CallSettings {

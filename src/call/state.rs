@@ -15,7 +15,7 @@ use tracing::field::Empty;
 use super::description::described_span;
 use super::event::Observer;
 use super::scope::{RunId, Scope, deadline_passed};
-use super::settings::CallSettings;
+use super::settings::{CallSettings, Priority};
 use super::trace::Trace;
 use crate::types::attempt::Attempt;
 use crate::types::error::ModelError;
@@ -24,6 +24,9 @@ use crate::types::target::Target;
 use crate::types::time::later;
 use crate::types::usage::Usage;
 
+/// The default wait for an answer to begin, and the most that a target's other answers extend it to.
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+pub(crate) const LONGEST_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 pub(crate) const DEFAULT_DEADLINE: Duration = Duration::from_secs(20 * 60);
 pub(crate) const DEFAULT_MAX_ATTEMPTS: u32 = 12;
 
@@ -50,6 +53,7 @@ pub(super) struct Inner {
     pub has_failed: AtomicBool,
     /// Whether it has any scope. A stream asks at each event, and most have none.
     has_scope: AtomicBool,
+    pub is_probe: bool,
     pub state: Mutex<State>,
 }
 
@@ -68,9 +72,13 @@ pub(super) struct State {
     /// The task that enforces the bounds, which must hear when they tighten.
     enforcer: Option<Waker>,
     sent: u32,
-    /// Those of them that the default cap does not count.
-    excused: u32,
-    /// Time that the default deadline does not count: past holds, and since when how many are under way.
+    /// How far the default cap has been raised.
+    extra_attempts: u32,
+    /// Whether the application has said that the request acts.
+    acts: Option<bool>,
+    /// When the target that it waits for last answered anyone. The default timeout and deadline count from then.
+    heard_at: Option<Instant>,
+    /// Time that the default deadline does not count: earlier targets' turns and past holds, and since when how many are under way.
     held_for: Duration,
     holds: Option<(Instant, u32)>,
     pub failures: Vec<Attempt>,
@@ -104,7 +112,8 @@ impl State {
             let held_now = self
                 .holds
                 .map_or(Duration::ZERO, |(since, _)| since.elapsed());
-            started + DEFAULT_DEADLINE + self.held_for + held_now
+            let counts_from = started + self.held_for + held_now;
+            counts_from.max(self.heard_at.unwrap_or(started)) + DEFAULT_DEADLINE
         });
         self.scopes
             .iter()
@@ -117,11 +126,24 @@ impl State {
             .or(self.default_timeout.map(|timeout| later(started, timeout)))
     }
 
+    fn chosen_deadline(&self, started: Instant) -> Option<Instant> {
+        let of_scopes = self.scopes.iter().filter_map(Scope::deadline);
+        of_scopes.chain(self.own_deadline(started)).min()
+    }
+
     fn max_attempts(&self) -> u32 {
-        let by_default = DEFAULT_MAX_ATTEMPTS.saturating_add(self.excused);
+        let by_default = DEFAULT_MAX_ATTEMPTS.saturating_add(self.extra_attempts);
         self.max_attempts
             .or(self.default_max_attempts)
             .unwrap_or(by_default)
+    }
+
+    /// A scope of the run that pays for the call.
+    fn run(&mut self) -> &Scope {
+        match self.scopes.first() {
+            Some(scope) => scope,
+            None => self.own_run.get_or_insert_with(Scope::detached),
+        }
     }
 
     fn last_failure(&self) -> Option<ModelError> {
@@ -148,15 +170,23 @@ fn tighten<T: Ord>(bound: &mut Option<T>, tighter: Option<T>) {
 
 impl Call {
     pub(super) fn start(target: &Target, settings: Option<&CallSettings>) -> Self {
-        let span = described_span!("call", otel.name = Empty, otel.kind = "client");
+        let probe_of = settings.and_then(|settings| settings.probe_of.clone());
+        let is_probe = probe_of.is_some();
+        let span = if is_probe {
+            Span::none()
+        } else {
+            described_span!("call", otel.name = Empty, otel.kind = "client")
+        };
         let mut state = State {
             trace: (!span.is_disabled()).then(|| Box::new(Trace::new(target))),
+            own_run: probe_of,
             ..State::default()
         };
         state.scopes.extend(CallSettings::starting_scope(settings));
         if let Some(settings) = settings {
             state.deadline = settings.deadline;
             state.max_attempts = settings.max_attempts;
+            state.acts = settings.acts;
             state.tenant.clone_from(&settings.tenant);
             state.observers.clone_from(&settings.observers);
         }
@@ -167,6 +197,7 @@ impl Call {
             is_observed: AtomicBool::new(!state.observers.is_empty() || !span.is_disabled()),
             has_failed: AtomicBool::new(false),
             has_scope: AtomicBool::new(!state.scopes.is_empty()),
+            is_probe,
             span,
             state: Mutex::new(state),
         }))
@@ -204,9 +235,30 @@ impl Call {
 
     /// The deadline, if the application has set one: on the request, a scope or a retry policy.
     pub fn chosen_deadline(&self) -> Option<Instant> {
+        self.0.state.lock().chosen_deadline(self.0.started)
+    }
+
+    /// Says that the target which the call waits for answered somebody at this time. The default timeout and the
+    /// default deadline then count from it.
+    pub fn heard_from_target(&self, at: Instant) {
+        let heard_at = &mut self.0.state.lock().heard_at;
+        *heard_at = Some(at).max(*heard_at);
+    }
+
+    /// When a request that left at this time has waited too long for its answer, if the application has set no
+    /// timeout. `None` if it has set a deadline, which takes the timeout's place.
+    pub fn default_timeout_at(&self, sent_at: Instant) -> Option<Instant> {
         let state = self.0.state.lock();
-        let of_scopes = state.scopes.iter().filter_map(Scope::deadline);
-        of_scopes.chain(state.own_deadline(self.0.started)).min()
+        if state.chosen_deadline(self.0.started).is_some() {
+            return None;
+        }
+        let counts_from = sent_at.max(state.heard_at.unwrap_or(sent_at));
+        Some((counts_from + DEFAULT_TIMEOUT).min(sent_at + LONGEST_TIMEOUT))
+    }
+
+    /// Whether it is a [probe](crate::Route::probe), which Fallback sends and no caller waits for.
+    pub fn is_probe(&self) -> bool {
+        self.0.is_probe
     }
 
     /// Stops the clock of the default deadline until the result is dropped, as for a wait in a queue that
@@ -223,13 +275,32 @@ impl Call {
     /// A cap that the application has set counts it all the same.
     pub fn excuse_request(&self) {
         let mut state = self.0.state.lock();
-        state.excused = state.excused.saturating_add(1).min(state.sent);
+        state.extra_attempts = state.extra_attempts.saturating_add(1);
+    }
+
+    /// Gives the call its default deadline and attempts afresh, for a turn at another target, with `kept` more
+    /// attempts for those that come later. Bounds that the application has set stay as they are.
+    pub fn renew_default_bounds(&self, kept: u32) {
+        let now = self.now();
+        let mut state = self.0.state.lock();
+        state.extra_attempts = state.sent.saturating_add(kept);
+        state.held_for = now - self.0.started;
+        if let Some((since, _)) = &mut state.holds {
+            *since = now;
+        }
     }
 
     /// How many more requests may be sent.
     pub fn attempts_left(&self) -> u32 {
         let state = self.0.state.lock();
         state.max_attempts().saturating_sub(state.sent)
+    }
+
+    /// The same, if the application has capped them: on the request or in a retry policy.
+    pub fn chosen_attempts_left(&self) -> Option<u32> {
+        let state = self.0.state.lock();
+        let cap = state.max_attempts.or(state.default_max_attempts)?;
+        Some(cap.saturating_sub(state.sent))
     }
 
     /// How many requests have been sent.
@@ -293,6 +364,26 @@ impl Call {
         self.0.state.lock().enforcer = Some(waker.clone());
     }
 
+    pub(super) fn set_acts(&self, acts: bool) {
+        self.0.state.lock().acts = Some(acts);
+    }
+
+    pub(crate) fn is_marked_as_acting(&self) -> Option<bool> {
+        self.0.state.lock().acts
+    }
+
+    /// The settings of a probe that is made for this call: it has the same payers and observers.
+    pub(super) fn probe_settings(&self) -> CallSettings {
+        let mut state = self.0.state.lock();
+        CallSettings {
+            priority: Priority::High,
+            tenant: state.tenant.clone(),
+            observers: state.observers.clone(),
+            probe_of: Some(state.run().clone()),
+            ..CallSettings::default()
+        }
+    }
+
     pub(super) fn set_tenant(&self, tenant: Arc<str>) {
         self.0.state.lock().tenant = Some(tenant);
     }
@@ -306,14 +397,10 @@ impl Call {
     }
 
     pub(crate) fn run_id(&self) -> RunId {
-        let mut state = self.0.state.lock();
-        match state.scopes.first() {
-            Some(scope) => scope.run_id(),
-            None => state.own_run.get_or_insert_with(Scope::detached).run_id(),
-        }
+        self.0.state.lock().run().run_id()
     }
 
-    pub(super) fn deadline_error(&self) -> ModelError {
+    pub(crate) fn deadline_error(&self) -> ModelError {
         self.0.state.lock().deadline_error()
     }
 

@@ -32,7 +32,7 @@ use crate::types::facts::{Resume, Stage};
 use crate::types::kind::Kind;
 use crate::types::payload::HttpRequest;
 use crate::types::target::Target;
-use crate::types::time::later;
+use crate::types::time::{FOREVER, later};
 use crate::types::usage::Usage;
 
 /// One request that Classify has sent, for an [`Adapter`](super::Adapter) to end.
@@ -125,16 +125,20 @@ impl Exchange {
         work()
     }
 
-    /// When the first token is due, or the whole answer if it is not a stream.
+    /// When the first token is due, or the whole answer if it is not a stream. That can move later.
     pub(super) fn due(&self, stream: bool) -> Instant {
-        later(
-            self.sending.sent_at(),
-            self.settings.timeouts.for_answer(stream),
-        )
+        let sent_at = self.sending.sent_at();
+        match self.settings.timeouts.for_answer(stream) {
+            Some(limit) => later(sent_at, limit),
+            None => self
+                .call()
+                .default_timeout_at(sent_at)
+                .unwrap_or(sent_at + FOREVER),
+        }
     }
 
     pub(super) fn overdue(&self, stream: bool) -> ModelError {
-        let limit = self.settings.timeouts.for_answer(stream);
+        let limit = self.due(stream) - self.sending.sent_at();
         if stream {
             timed_out("timeout.first_token", "no first token within", limit)
         } else {

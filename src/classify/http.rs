@@ -1,7 +1,10 @@
 //! Reads an HTTP response as what it is: an error, a whole answer or a stream.
 
+use std::future::poll_fn;
+use std::pin::pin;
+
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, Either, select};
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
@@ -32,7 +35,7 @@ use crate::dialect::{judge, rate_headers};
 use crate::types::body::Body;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
-use crate::types::time::later;
+use crate::types::time::{Alarm, later};
 use crate::types::usage::Usage;
 
 const MAX_ERROR_BYTES: usize = 256 << 10;
@@ -170,10 +173,13 @@ async fn in_time<T>(
     exchange: &Exchange,
     reading: impl Future<Output = Result<T, BoxError>>,
 ) -> Result<T, ModelError> {
-    match timeout_at(exchange.due(exchange.asked.stream), reading).await {
-        Ok(Ok(value)) => Ok(value),
-        Ok(Err(error)) => Err(exchange.fail(exchange.broken_body(error))),
-        Err(_) => Err(exchange.fail(exchange.overdue(exchange.asked.stream))),
+    let is_stream = exchange.asked.stream;
+    let mut alarm = Alarm::default();
+    let overdue = poll_fn(|cx| alarm.poll_at(exchange.due(is_stream), cx));
+    match select(pin!(reading), overdue).await {
+        Either::Left((Ok(value), _)) => Ok(value),
+        Either::Left((Err(error), _)) => Err(exchange.fail(exchange.broken_body(error))),
+        Either::Right(_) => Err(exchange.fail(exchange.overdue(is_stream))),
     }
 }
 

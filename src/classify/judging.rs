@@ -35,6 +35,7 @@ impl Exchange {
             tokens_requested: own.tokens_requested.or(read.tokens_requested),
             request_id: own.request_id.or(read.request_id),
             do_not_retry: own.do_not_retry,
+            may_have_run: false,
         };
         Some(verdict)
     }

@@ -3,6 +3,9 @@ use std::time::Duration;
 /// How long one attempt may take. By default the first content may take 10 minutes, and a stream may then go
 /// 5 minutes without progress.
 ///
+/// Below Fallback, those 10 minutes count from the target's last answer to anyone, for up to an hour. A call's own
+/// deadline takes their place. A timeout that you set always holds.
+///
 /// The connect timeout belongs to the HTTP client: see `Transport::reqwest`.
 ///
 /// ```
@@ -14,7 +17,7 @@ use std::time::Duration;
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timeouts {
-    first_token: Duration,
+    first_token: Option<Duration>,
     response: Option<Duration>,
     pub(super) idle: Duration,
     pub(super) stream: Option<Duration>,
@@ -23,7 +26,7 @@ pub struct Timeouts {
 impl Default for Timeouts {
     fn default() -> Self {
         Self {
-            first_token: Duration::from_secs(600),
+            first_token: None,
             response: None,
             idle: Duration::from_secs(300),
             stream: None,
@@ -36,7 +39,7 @@ impl Timeouts {
     #[must_use]
     pub fn first_token(self, limit: Duration) -> Self {
         Self {
-            first_token: limit,
+            first_token: Some(limit),
             ..self
         }
     }
@@ -69,10 +72,9 @@ impl Timeouts {
         }
     }
 
-    pub(super) fn for_answer(&self, stream: bool) -> Duration {
-        self.response
-            .filter(|_| !stream)
-            .unwrap_or(self.first_token)
+    /// `None` if the application has set none.
+    pub(super) fn for_answer(&self, stream: bool) -> Option<Duration> {
+        self.response.filter(|_| !stream).or(self.first_token)
     }
 }
 

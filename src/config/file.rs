@@ -60,6 +60,8 @@ pub(super) struct Route {
     #[serde(default)]
     pub equivalent: Vec<Name>,
     pub race: Option<bool>,
+    pub patience: Option<SpanOrZero>,
+    pub probe: Option<bool>,
     pub order: Option<Word<Order>>,
 }
 
@@ -278,11 +280,24 @@ impl TryFrom<toml::Value> for Span {
     type Error = String;
 
     fn try_from(value: toml::Value) -> Result<Self, String> {
-        const HOW: &str = "write a duration in quotes with its unit, such as \"30s\" or \"2m\"";
-        match humantime::parse_duration(value.as_str().ok_or(HOW)?) {
-            Ok(Duration::ZERO) => Err("must be longer than zero".to_owned()),
-            Ok(duration) => Ok(Self(duration)),
-            Err(cause) => Err(format!("{cause}; {HOW}")),
+        match SpanOrZero::try_from(value)? {
+            SpanOrZero(Duration::ZERO) => Err("must be longer than zero".to_owned()),
+            SpanOrZero(duration) => Ok(Self(duration)),
         }
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub(super) struct SpanOrZero(pub Duration);
+
+impl TryFrom<toml::Value> for SpanOrZero {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        const HOW: &str = "write a duration in quotes with its unit, such as \"30s\" or \"2m\"";
+        humantime::parse_duration(value.as_str().ok_or(HOW)?)
+            .map(Self)
+            .map_err(|cause| format!("{cause}; {HOW}"))
     }
 }

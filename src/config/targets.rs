@@ -131,6 +131,10 @@ impl<'a> Targets<'a> {
                     route = self.add_step(route, step, entry, &key)?;
                 }
                 route = entry.race.into_iter().fold(route, Route::race);
+                route = entry.probe.into_iter().fold(route, Route::probe);
+                if let Some(patience) = entry.patience {
+                    route = route.patience(patience.0);
+                }
                 for (Word(kind), steps) in &entry.on {
                     let steps = steps
                         .iter()

@@ -2,7 +2,7 @@
 
 use http::Method;
 
-use super::repeatable::acts_at_provider;
+use super::repeatable::has_unseen_input;
 use super::request::asks_for_stream;
 use super::structure::{Text, each_text};
 use crate::types::payload::HttpRequest;
@@ -62,7 +62,7 @@ impl Extras {
             ..Self::default()
         };
         each_text(request.body(), |text| extras.note(text));
-        extras.is_open_ended = extras.is_open_ended || acts_at_provider(request);
+        extras.is_open_ended = extras.is_open_ended || has_unseen_input(request);
         extras
     }
 

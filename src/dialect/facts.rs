@@ -80,5 +80,6 @@ pub(crate) fn read(headers: &HeaderMap, envelope: &Envelope) -> Facts {
             .map(str::to_owned),
         do_not_retry: header(headers, "x-should-retry") == Some("false")
             || envelope.field(&["retryable"]) == Some("false"),
+        may_have_run: false,
     }
 }

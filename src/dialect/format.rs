@@ -29,6 +29,16 @@ impl Format {
         })
     }
 
+    pub(crate) fn endpoint(self) -> Endpoint {
+        match self {
+            Self::Chat => Endpoint::Chat,
+            Self::Responses => Endpoint::Responses,
+            Self::Messages => Endpoint::Messages,
+            Self::Gemini => Endpoint::Gemini,
+            Self::Converse => Endpoint::Converse,
+        }
+    }
+
     pub(crate) fn of_path(path: &str) -> Option<Self> {
         Self::of_endpoint(Endpoint::of(path))
     }

@@ -32,6 +32,7 @@ pub(crate) mod mismatch;
 pub(crate) mod object;
 mod outline;
 pub(crate) mod presets;
+pub(crate) mod probe;
 pub(crate) mod rate_headers;
 pub(crate) mod reader;
 pub(crate) mod redact;

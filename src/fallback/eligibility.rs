@@ -1,10 +1,9 @@
-//! Which of a route's targets would give an answer that means the same, and whether two may be asked at once.
+//! Which of a route's targets would give an answer that means the same.
 
 use super::route::Route;
-use crate::call::request::ModelRequest;
 use crate::dialect::endpoint::Endpoint;
 use crate::dialect::stored::{Makers, References};
-use crate::dialect::{endpoint, repeatable, stored};
+use crate::dialect::{endpoint, stored};
 use crate::provider::destination::Destination;
 use crate::types::payload::HttpRequest;
 use crate::types::target::Target;
@@ -61,17 +60,6 @@ pub(super) fn skipped<P>(
         });
     }
     skipped
-}
-
-/// Whether the request may be in flight at two targets at once.
-pub(super) fn may_race<P: 'static>(route: &Route<P>, request: &mut ModelRequest<P>) -> bool {
-    let Some(http) = request.http_mut() else {
-        return route.races.unwrap_or(false);
-    };
-    route
-        .races
-        .unwrap_or_else(|| repeatable::has_answering_endpoint(http))
-        && !repeatable::acts_at_provider(http)
 }
 
 /// The destination on the account that is remembered to have made the state.

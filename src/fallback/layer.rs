@@ -4,12 +4,15 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use tokio::time::Instant;
 use tower::{BoxError, Layer, Service};
 
-use super::future::ResponseFuture;
-use super::router::Router;
+use super::router::{Router, shape_of};
 use super::routes::Routes;
-use crate::call::bounded::Bounded;
+use super::run::Run;
+use super::unrouted;
+use crate::call::bounded::BoxedCall;
+use crate::call::forward::Forward;
 use crate::call::layer::inner_accessors;
 use crate::call::request::ModelRequest;
 use crate::call::reserve::Reserve;
@@ -24,11 +27,12 @@ use crate::types::target::Target;
 /// The request's `model` names its route. A request that has a full URL and names no route goes to that URL. If every
 /// target fails, you get the first one's error, and its [`attempts`](crate::ModelError::attempts) list the rest.
 ///
-/// A call waits at most 5 s for a busy target while the route has another that is usable. When it has none, the call
-/// waits for whichever will be free first.
+/// A call waits for a busy target no longer than the route's [patience](crate::Route::patience) while another is
+/// usable. When none is, the call waits for whichever will be free first.
 ///
-/// When an attempt seems to hang, the next target starts beside it, and the first to send content wins. Both may be
-/// billed: see [`Route::race`](crate::Route::race).
+/// A slow target keeps its calls. One that has gone quiet is [probed](crate::Route::probe), and passed over if it does
+/// not answer. A stuck attempt gets a copy, and the next target starts when a deadline is near. Both attempts may then
+/// be billed: see [`Route::race`](crate::Route::race).
 ///
 /// Put it above Retry, the breaker and the limiter, so that they work on one target at a time.
 ///
@@ -88,10 +92,18 @@ impl<P> FallbackLayer<P> {
 
     /// For each target that has answered lately, its median time to the first content.
     pub fn latencies(&self) -> HashMap<Target, Duration> {
+        let now = Instant::now();
         let records = self.router.records_by_target();
         records
-            .filter_map(|(target, record)| Some((target.clone(), record.usual_latency()?)))
+            .filter_map(|(target, record)| Some((target.clone(), record.lock().median(now)?)))
             .collect()
+    }
+
+    /// Whether a target has stopped answering even [probes](crate::Route::probe), so that calls pass it over.
+    pub fn is_silent(&self, target: &Target) -> bool {
+        let mut records = self.router.records_by_target();
+        let found = records.find(|(listed, _)| *listed == target.listed());
+        found.is_some_and(|(_, record)| record.lock().is_silent(Instant::now()))
     }
 }
 
@@ -133,12 +145,15 @@ inner_accessors!(Fallback<S, P>);
 
 impl<S, P> Service<ModelRequest<P>> for Fallback<S, P>
 where
-    S: Service<ModelRequest<P>, Response: Classified, Error: Into<BoxError>> + Clone,
-    P: Clone + 'static,
+    S: Service<ModelRequest<P>, Response: Classified + Send, Error: Into<BoxError>, Future: Send>
+        + Clone
+        + Send
+        + 'static,
+    P: Clone + Send + 'static,
 {
     type Response = S::Response;
     type Error = ModelError;
-    type Future = Bounded<ResponseFuture<S, P>>;
+    type Future = BoxedCall<S::Response>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), ModelError>> {
         Poll::Ready(Ok(()))
@@ -147,6 +162,20 @@ where
     #[inline]
     fn call(&mut self, mut request: ModelRequest<P>) -> Self::Future {
         let bounds = request.begin();
-        bounds.enforce(ResponseFuture::new(&mut self.inner, &self.reserve, request))
+        let router = self.reserve.shared();
+        bounds.enforce(match router.find_route(&request) {
+            Ok(Some(route)) => {
+                let run = Run::start(&mut self.inner, self.reserve.clone(), route, request);
+                Box::pin(run.finish())
+            }
+            Ok(None) => {
+                let record = router.unrouted.get_or(request.target(), Arc::default);
+                let shape = shape_of(&mut request);
+                request.set_alternatives(request.alternatives().unwrap_or_default());
+                let attempt = Forward::new(&mut self.inner, request);
+                Box::pin(unrouted::finish(attempt, record, shape))
+            }
+            Err(error) => Box::pin(Forward::<S, P>::refused(request, error)),
+        })
     }
 }

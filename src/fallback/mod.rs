@@ -1,26 +1,22 @@
 //! Moves on to another target. See [`FallbackLayer`].
 
-mod allowance;
-mod class;
-mod deadline;
-mod doubt;
 mod eligibility;
-mod future;
 pub(crate) mod layer;
+mod leg;
 pub(crate) mod order;
 pub(crate) mod plan;
-mod progress;
-mod record;
+mod probe;
+mod report;
+mod responsiveness;
 pub(crate) mod route;
-mod routed;
 pub(crate) mod router;
 pub(crate) mod routes;
-mod silence;
+mod run;
+mod sender;
 mod tenant_keys;
-mod walk;
-mod watch;
+mod unrouted;
+mod wait;
 
-pub use self::future::ResponseFuture;
 pub use self::layer::{Fallback, FallbackLayer};
 pub use self::order::{Cheapest, Member, PoolOrder, Quickest, Weighted};
 pub use self::route::Route;

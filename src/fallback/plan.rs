@@ -1,9 +1,9 @@
 //! Which target comes next, and how long it is worth waiting for. It does no I/O and reads no clock.
 //!
-//! A plan first goes through the route in order, and gives each target little time while others are
-//! left: none to a member of a pool, and 5 s to any other. A target that fails only because it needs a
-//! longer wait is *postponed*. Once nothing untried is left, the plan comes back to the postponed
-//! target that frees soonest. It also does that before it leaves a pool, if the wait is short.
+//! A plan first goes through the route in order, and gives each step no more than the route's *patience* while others
+//! are left. A target that fails only because it needs a wait, or has an outage that may pass, is *postponed*. Once
+//! nothing untried is left, the plan comes back to those: first to the busy one that frees soonest, and then to
+//! those that are down, in turn.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -12,8 +12,9 @@ use tokio::time::Instant;
 
 use super::order::{Load, Member, stable_draw};
 use super::route::Route;
-use crate::call::alternatives::{Alternatives, MAX_STATED_WAIT, MAX_WAIT_WITH_OTHERS};
+use crate::call::alternatives::{Alternatives, MAX_STATED_WAIT};
 use crate::call::hook::contain;
+use crate::types::error::ModelError;
 use crate::types::facts::Resume;
 use crate::types::kind::Kind;
 use crate::types::target::Target;
@@ -21,8 +22,8 @@ use crate::types::time::{FOREVER, later};
 
 /// How often one call comes to a target that keeps asking it to wait.
 const MAX_VISITS: u8 = 3;
-/// An open circuit is come back to once, for its next probe.
-const MAX_VISITS_TO_CIRCUIT: u8 = 2;
+/// A target that is down gets its next turn after half of the outage so far, within these bounds.
+const TURN_GAP: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(5));
 
 /// One go at one destination.
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +33,9 @@ pub(crate) struct Visit {
     /// The step of the route, if that is a pool.
     pool: Option<usize>,
     /// From 1.
-    number: u8,
+    pub number: u8,
+    /// False for the first visit to a member of a pool, since another may have room at once.
+    waits: bool,
     pub alternatives: Alternatives,
     /// The destination that would come next, if any.
     pub next: Option<usize>,
@@ -46,30 +49,20 @@ impl Visit {
             index,
             pool,
             number: 1,
+            waits: pool.is_none(),
             alternatives: Alternatives::default(),
             next: None,
             not_before: None,
         }
     }
+}
 
-    /// The first visit of a route that does not begin with a pool. Most calls need no other, and so no [`Plan`].
-    pub(super) fn first<P>(route: &Route<P>) -> Option<Self> {
-        let members = &route.steps.first()?.members;
-        if members.len() > 1 {
-            return None;
-        }
-        let first = route.target(members.start);
-        let listed = route.steps.iter().flat_map(|step| step.members.clone());
-        let others: Vec<usize> = listed
-            .filter(|&index| route.target(index) != first)
-            .collect();
-        let next = others.first().copied();
-        Some(Self {
-            alternatives: Alternatives::new(others.len(), next.map(|_| MAX_WAIT_WITH_OTHERS)),
-            next,
-            ..Self::new(members.start, None)
-        })
-    }
+/// What the call has left. A bound is `None` unless the application has set it.
+#[derive(Clone, Copy)]
+pub(crate) struct Bounds {
+    pub now: Instant,
+    pub deadline: Option<Instant>,
+    pub attempts_left: Option<u32>,
 }
 
 /// How a visit ended, as far as the plan cares.
@@ -79,32 +72,50 @@ pub(crate) struct Departure {
     pub was_sent: bool,
     /// Whether this kind may go to the rest of the route, and not only to its own detour.
     pub moves_on: bool,
-    /// When to come back, if the target was left only because it needs a wait.
+    /// When to come back, if the target is worth that.
     pub postponed: Option<Resume>,
 }
 
-#[derive(Debug)]
-struct Postponed {
-    visit: Visit,
-    free_at: Instant,
-    resume: Resume,
-}
-
-impl Postponed {
-    /// A target whose circuit is open may be dead, so it comes after all that are only busy.
-    fn awaits_circuit(&self) -> bool {
-        matches!(self.resume, Resume::AfterProbe(_))
+impl Departure {
+    pub(super) fn of(error: &ModelError, moves_on: bool) -> Self {
+        Self {
+            kind: error.kind(),
+            was_sent: !error.is_refusal(),
+            moves_on,
+            postponed: error.postponed_until(),
+        }
     }
 }
 
-#[derive(Debug)]
+/// Why a target is postponed, from the most promising on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Cause {
+    Busy,
+    Down,
+    /// Trying it could take all of the call's time.
+    Hung,
+}
+
+#[derive(Clone, Debug)]
+struct Postponed {
+    visit: Visit,
+    cause: Cause,
+    free_at: Instant,
+    /// It waits in the target's queue, and holds a place there meanwhile.
+    has_queue: bool,
+}
+
+#[derive(Clone, Debug)]
 pub(crate) struct Plan {
     untried: VecDeque<Visit>,
-    tried: Vec<Target>,
+    /// The destinations that it has been to, or must not go to.
+    tried: Vec<usize>,
     /// The most promising first.
     postponed: Vec<Postponed>,
-    /// The pool of the last visit.
-    pool: Option<usize>,
+    /// The pool that it is in, and when its patience with that ends, once a member has failed.
+    pool: Option<(usize, Option<Instant>)>,
+    /// Since when it has had only targets that are down.
+    outage_since: Option<Instant>,
 }
 
 impl Plan {
@@ -116,7 +127,7 @@ impl Plan {
         mut random: impl FnMut() -> f64,
         load_of: impl Fn(usize) -> Load,
     ) -> Self {
-        let mut untried = VecDeque::new();
+        let mut untried = VecDeque::with_capacity(route.destinations.len());
         for (position, step) in route.steps.iter().enumerate() {
             if step.members.len() == 1 {
                 untried.push_back(Visit::new(step.members.start, None));
@@ -141,30 +152,51 @@ impl Plan {
             let mut members: Vec<Member<'_>> = step.members.clone().map(member).collect();
             // An order that panics leaves the members in some order, which is better than no answer.
             _ = contain("pool order", || step.order.sort(&mut members));
-            untried.extend(
-                members
-                    .iter()
-                    .map(|member| Visit::new(member.index, Some(position))),
-            );
+            for (rank, member) in members.iter().enumerate() {
+                untried.push_back(Visit {
+                    // The member with the warm cache is worth waiting for.
+                    waits: affinity.is_some() && rank == 0,
+                    ..Visit::new(member.index, Some(position))
+                });
+            }
         }
         Self {
             untried,
             tried: Vec::new(),
             postponed: Vec::new(),
             pool: None,
+            outage_since: None,
         }
     }
 
     /// Takes a target off the list, wherever the route has it.
     pub(super) fn cross_off<P>(&mut self, route: &Route<P>, target: &Target) {
-        self.untried
-            .retain(|visit| route.target(visit.index) != target);
-        self.tried.push(target.clone());
+        let is_it = |index: &usize| route.target(*index) == target;
+        self.untried.retain(|visit| !is_it(&visit.index));
+        self.tried.extend((0..route.destinations.len()).find(is_it));
     }
 
-    /// The targets that it has been to, or must not go to.
-    pub(super) fn tried(&self) -> &[Target] {
-        &self.tried
+    fn has_tried<P>(&self, route: &Route<P>, index: usize) -> bool {
+        let is_it = |tried: &usize| route.target(*tried) == route.target(index);
+        self.tried.iter().any(is_it)
+    }
+
+    /// Undoes a visit whose target was never asked.
+    pub(super) fn put_back(&mut self, visit: Visit) {
+        self.untried.push_front(visit);
+    }
+
+    /// Whether a timeout would leave the call anywhere to go.
+    pub(super) fn has_more<P>(&self, route: &Route<P>) -> bool {
+        let mut detour = route.detour(Kind::Timeout);
+        !self.untried.is_empty()
+            || !self.postponed.is_empty()
+            || detour.any(|index| !self.has_tried(route, index))
+    }
+
+    pub(super) fn has_better_than_silence(&self) -> bool {
+        let best = self.postponed.first();
+        !self.untried.is_empty() || best.is_some_and(|best| best.cause < Cause::Hung)
     }
 
     /// Notes that a visit has failed. `visit` is `None` for a target that the route does not have.
@@ -177,14 +209,10 @@ impl Plan {
     ) {
         if departure.was_sent && departure.kind.defaults().blames_request {
             // A target that may be dead is not worth waiting for, only to hear the same.
-            self.postponed
-                .retain(|postponed| !postponed.awaits_circuit());
+            self.postponed.retain(|it| it.cause == Cause::Busy);
         }
-        if let Some(visit) = visit {
-            self.cross_off(route, route.target(visit.index));
-            if let Some(resume) = departure.postponed {
-                self.postpone(visit, resume, now);
-            }
+        if let Some((visit, resume)) = visit.zip(departure.postponed) {
+            self.postpone(visit, resume, departure, now);
         }
         if !departure.moves_on {
             self.untried.clear();
@@ -193,48 +221,91 @@ impl Plan {
         self.take_detour(route, departure.kind);
     }
 
-    fn postpone(&mut self, visit: Visit, resume: Resume, now: Instant) {
-        let (longest_wait, max_visits) = match resume {
-            Resume::Never => return,
-            Resume::After(_) | Resume::Mended => (MAX_STATED_WAIT, MAX_VISITS),
-            // A queue that moves is worth any wait.
-            Resume::InQueue(_) => (FOREVER, MAX_VISITS),
-            Resume::AfterProbe(_) => (MAX_STATED_WAIT, MAX_VISITS_TO_CIRCUIT),
+    fn outage(&self, now: Instant) -> Duration {
+        self.outage_since
+            .map_or(Duration::ZERO, |since| now - since)
+    }
+
+    fn postpone(&mut self, visit: Visit, resume: Resume, departure: Departure, now: Instant) {
+        let mut wait = resume.wait().unwrap_or_default();
+        let has_queue = matches!(resume, Resume::InQueue(_));
+        let cause = match resume {
+            Resume::AfterProbe(_) if departure.kind == Kind::Timeout => Cause::Hung,
+            Resume::AfterProbe(_) => Cause::Down,
+            _ => Cause::Busy,
         };
-        let wait = resume.wait().unwrap_or_default();
-        if wait <= longest_wait && visit.number < max_visits {
+        let is_worth_it = match cause {
+            // A queue that moves is worth any wait.
+            Cause::Busy => visit.number < MAX_VISITS && (has_queue || wait <= MAX_STATED_WAIT),
+            Cause::Down | Cause::Hung => {
+                let may_pass =
+                    departure.was_sent || departure.kind.defaults().persist_for.is_some();
+                let is_first_time = visit.number == 1 || self.outage_since.is_none();
+                let is_waited_out = cause == Cause::Down && may_pass;
+                (is_first_time || is_waited_out) && self.outage(now) + wait <= MAX_STATED_WAIT
+            }
+        };
+        if cause == Cause::Down {
+            wait = wait.max((self.outage(now) / 2).clamp(TURN_GAP.0, TURN_GAP.1));
+        }
+        if is_worth_it {
             self.postponed.push(Postponed {
                 visit,
+                cause,
                 free_at: later(now, wait),
-                resume,
+                has_queue,
             });
-            self.postponed
-                .sort_by_key(|postponed| (postponed.awaits_circuit(), postponed.free_at));
+            self.postponed.sort_by_key(|it| (it.cause, it.free_at));
         }
     }
 
     /// Puts the route's targets for this kind of failure first.
     fn take_detour<P>(&mut self, route: &Route<P>, kind: Kind) {
         for index in route.detour(kind).rev() {
-            if !self.tried.contains(route.target(index)) {
+            if !self.has_tried(route, index) {
                 self.untried.push_front(Visit::new(index, None));
             }
         }
     }
 
     /// Chooses the next visit.
-    pub(crate) fn next<P>(
+    pub(crate) fn next<P>(&mut self, route: &Route<P>, bounds: Bounds) -> Option<Visit> {
+        if bounds.attempts_left == Some(0) {
+            return None;
+        }
+        let deadline = bounds.deadline.unwrap_or(bounds.now + FOREVER);
+        self.postponed.retain(|it| it.free_at < deadline);
+        if let Some(position) = self.choose_in_pool(route, bounds) {
+            return Some(self.revisit(route, position, bounds.now));
+        }
+        if self.untried.is_empty() && !self.postponed.is_empty() {
+            return Some(self.revisit(route, 0, bounds.now));
+        }
+        self.visit_untried(route, 0, bounds.now)
+    }
+
+    /// Chooses the visit that would follow a timeout, among the destinations that may run beside another.
+    pub(super) fn next_beside<P>(
         &mut self,
         route: &Route<P>,
-        now: Instant,
-        deadline: Instant,
+        bounds: Bounds,
+        moves_on: bool,
+        may_overlap: impl Fn(usize) -> bool,
     ) -> Option<Visit> {
-        self.postponed
-            .retain(|postponed| postponed.free_at < deadline);
-        match self.worth_returning_to(now) {
-            Some(position) => Some(self.revisit(position, now)),
-            None => self.visit_untried(route, 0, now),
+        let is_detour = |index| route.detour(Kind::Timeout).any(|detour| detour == index);
+        self.take_detour(route, Kind::Timeout);
+        let mut passed_over = Vec::new();
+        let chosen = loop {
+            let visit = self.next(route, bounds)?;
+            if (moves_on || is_detour(visit.index)) && may_overlap(visit.index) {
+                break visit;
+            }
+            passed_over.push(visit);
+        };
+        for visit in passed_over.into_iter().rev() {
+            self.put_back(visit);
         }
+        Some(chosen)
     }
 
     /// The visit to a target that someone else has chosen, if the plan has one.
@@ -242,35 +313,44 @@ impl Plan {
         &mut self,
         route: &Route<P>,
         target: &Target,
-        now: Instant,
+        bounds: Bounds,
     ) -> Option<Visit> {
+        self.choose_in_pool(route, bounds);
         let is_to_target = |visit: &Visit| route.target(visit.index) == target;
-        if let Some(position) = self
-            .postponed
-            .iter()
-            .position(|postponed| is_to_target(&postponed.visit))
-        {
-            return Some(self.revisit(position, now));
+        if let Some(position) = self.postponed.iter().position(|it| is_to_target(&it.visit)) {
+            return Some(self.revisit(route, position, bounds.now));
         }
         let position = self.untried.iter().position(is_to_target)?;
-        self.visit_untried(route, position, now)
+        self.visit_untried(route, position, bounds.now)
     }
 
-    /// The position of the postponed target that goes before the next untried one, if any does.
-    fn worth_returning_to(&self, now: Instant) -> Option<usize> {
-        let Some(next_untried) = self.untried.front() else {
-            return (!self.postponed.is_empty()).then_some(0);
-        };
-        let leaves_pool = self.pool.is_some() && next_untried.pool != self.pool;
-        if !leaves_pool {
+    /// Keeps a pool from using up what the steps behind it need. Once its time or its attempts are spent, its untried
+    /// members go last. Until then, and once all are tried, it returns the position of one that will soon have room.
+    fn choose_in_pool<P>(&mut self, route: &Route<P>, bounds: Bounds) -> Option<usize> {
+        let (pool, patience_ends) = self.pool.as_mut()?;
+        let pool = Some(*pool);
+        let time_left = bounds
+            .deadline
+            .map_or(FOREVER, |at| at - bounds.now.min(at));
+        let patience = route.patience.min(time_left / 2);
+        let patience_ends = *patience_ends.get_or_insert(later(bounds.now, patience));
+
+        let mut later_steps: Vec<_> = self.untried.iter().filter(|it| it.pool != pool).collect();
+        later_steps.dedup_by(|one, other| one.pool.is_some() && one.pool == other.pool);
+        let kept = later_steps.len() as u32;
+        let is_spent =
+            bounds.now > patience_ends || bounds.attempts_left.is_some_and(|left| left <= kept);
+        if is_spent {
+            let untried = self.untried.make_contiguous();
+            untried.sort_by_key(|visit| visit.pool == pool);
             return None;
         }
-        self.postponed.iter().position(|postponed| {
-            let was_passed_over_in_pool =
-                postponed.visit.pool == self.pool && postponed.visit.number == 1;
-            was_passed_over_in_pool
-                && !postponed.awaits_circuit()
-                && postponed.free_at <= now + MAX_WAIT_WITH_OTHERS
+        if self.untried.front()?.pool == pool {
+            return None;
+        }
+        self.postponed.iter().position(|it| {
+            let was_passed_over = it.visit.pool == pool && !it.visit.waits;
+            was_passed_over && it.cause == Cause::Busy && it.free_at <= patience_ends
         })
     }
 
@@ -282,48 +362,59 @@ impl Plan {
     ) -> Option<Visit> {
         let visit = self.untried.remove(position)?;
         self.cross_off(route, route.target(visit.index));
-        Some(self.start(visit, Duration::ZERO, now))
+        Some(self.start(route, visit, Duration::ZERO, now))
     }
 
-    fn revisit(&mut self, position: usize, now: Instant) -> Visit {
+    fn revisit<P>(&mut self, route: &Route<P>, position: usize, now: Instant) -> Visit {
         let Postponed {
             mut visit,
+            cause,
             free_at,
-            resume,
+            has_queue,
         } = self.postponed.remove(position);
-        visit.number += 1;
-        visit.not_before = match resume {
-            // It waits there, and holds a place meanwhile.
-            Resume::InQueue(_) => None,
-            _ => Some(free_at),
-        };
-        self.start(visit, free_at.saturating_duration_since(now), now)
+        if cause != Cause::Busy {
+            self.outage_since.get_or_insert(now);
+        }
+        visit.number = visit.number.saturating_add(1);
+        visit.waits = true;
+        visit.not_before = (!has_queue).then_some(free_at);
+        self.start(route, visit, free_at.saturating_duration_since(now), now)
     }
 
     /// Gives a visit its alternatives. `expected_wait` is how long its target is known to need.
-    fn start(&mut self, mut visit: Visit, expected_wait: Duration, now: Instant) -> Visit {
-        let rival = self
-            .postponed
-            .first()
-            .filter(|rival| !rival.awaits_circuit());
-        let max_wait = if visit.pool.is_some() && visit.number == 1 {
-            Some(Duration::ZERO)
-        } else if !self.untried.is_empty() {
-            Some(MAX_WAIT_WITH_OTHERS)
-        } else {
-            // Expected waits are rough, so the chosen target gets some slack before the call turns away.
-            rival.map(|rival| {
-                rival
-                    .free_at
-                    .saturating_duration_since(now)
-                    .max(expected_wait * 2)
-                    .max(MAX_WAIT_WITH_OTHERS)
-            })
+    fn start<P>(
+        &mut self,
+        route: &Route<P>,
+        mut visit: Visit,
+        expected_wait: Duration,
+        now: Instant,
+    ) -> Visit {
+        if self.pool.map(|(pool, _)| pool) != visit.pool {
+            self.pool = visit.pool.map(|pool| (pool, None));
+        }
+        let patience = match self.pool {
+            Some((_, Some(ends))) if visit.number > 1 => ends.saturating_duration_since(now),
+            _ => route.patience,
         };
-        visit.alternatives = Alternatives::new(self.untried.len(), max_wait);
+        let rival = self.postponed.first().filter(|it| it.cause == Cause::Busy);
+        let max_wait = match rival {
+            None if self.untried.is_empty() => None,
+            _ if !visit.waits => Some(Duration::ZERO),
+            _ if !self.untried.is_empty() => Some(patience),
+            // There will be no coming back, so this time the call stays.
+            _ if visit.number >= MAX_VISITS => None,
+            // Expected waits are rough, so the chosen target gets some slack before the call turns away.
+            _ => rival.map(|rival| {
+                let rivals_wait = rival.free_at.saturating_duration_since(now);
+                rivals_wait.max(expected_wait * 2).max(route.patience)
+            }),
+        };
+        let others_may_recover = self.postponed.iter().any(|it| it.cause != Cause::Hung);
+        let outage = self.outage(visit.not_before.unwrap_or(now).max(now));
+        visit.alternatives = Alternatives::new(self.untried.len(), max_wait)
+            .in_outage(outage, max_wait.is_none() && others_may_recover);
         let next = self.untried.front().or(rival.map(|rival| &rival.visit));
         visit.next = next.map(|next| next.index);
-        self.pool = visit.pool;
         visit
     }
 }
@@ -347,7 +438,12 @@ mod tests {
         let now = Instant::now();
         let mut plan = Plan::new(route, None, || 0.5, |_| Load::default());
         let mut visits = Vec::new();
-        while let Some(visit) = plan.next(route, now, now + Duration::from_secs(600)) {
+        let bounds = Bounds {
+            now,
+            deadline: None,
+            attempts_left: None,
+        };
+        while let Some(visit) = plan.next(route, bounds) {
             let model = route.target(visit.index).model();
             let (kind, postponed) = end(model);
             let moves_on = kind.defaults().moves_on;

@@ -1,12 +1,16 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::order::{PoolOrder, Quickest};
+use crate::dialect::repeatable::Repeat;
 use crate::provider::destination::Destination;
 use crate::types::kind::Kind;
 use crate::types::payload::HttpRequest;
 use crate::types::target::Target;
+
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Targets in the order in which they are tried. One that is listed twice is tried once.
 ///
@@ -25,7 +29,12 @@ pub struct Route<P = HttpRequest> {
     equivalents: Vec<Vec<Target>>,
     /// `None` unless the application has said whether to race.
     pub(super) races: Option<bool>,
+    pub(super) patience: Duration,
+    pub(super) probes: bool,
+    pub(super) own_probe: Option<OwnProbe<P>>,
 }
+
+type OwnProbe<P> = Arc<dyn Fn(&P) -> P + Send + Sync>;
 
 /// One destination, or a pool of several.
 #[derive(Clone)]
@@ -106,17 +115,63 @@ impl<P> Route<P> {
         self
     }
 
-    /// Sets whether an attempt that seems to hang gets a backup beside it. Both may be billed.
+    /// Sets whether a call may have two attempts in flight: a copy of one that is stuck, or a backup beside a silent
+    /// target or near a deadline. Both may be billed. With `false`, a call leaves a silent target before it tries the next.
     ///
-    /// By default that is done for HTTP requests to endpoints that only answer, such as chat and embeddings.
-    /// `true` adds other paths and other payloads, which we cannot tell to be safe. An HTTP request with tools
-    /// that the provider runs, background mode or stored state is never raced.
+    /// By default that is done for typed payloads, and for HTTP requests to endpoints that only answer, such as chat
+    /// and embeddings. `true` adds other paths. It is never done for a request that [acts](crate::ModelRequest::acting), or has
+    /// tools that the provider runs.
     #[must_use]
     pub fn race(self, races: bool) -> Self {
         Self {
             races: Some(races),
             ..self
         }
+    }
+
+    /// Sets how long a call waits for a better target before it moves on: for a wait that the target states, for its
+    /// queue, and between retries. A stated wait of over 2 minutes is never waited for. Default: 5 s.
+    #[must_use]
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// Sets whether a target that has gone quiet is sent a *probe*, to tell a hang from a slow answer. Default: `true`.
+    ///
+    /// A probe asks the same model for 16 tokens with the same key, and has nothing of the caller's prompt. It counts
+    /// against limits and budgets. Without probes, a call with no deadline waits 10 minutes for a hung target.
+    #[must_use]
+    pub fn probe(self, probes: bool) -> Self {
+        Self { probes, ..self }
+    }
+
+    /// Gives the [probe](Self::probe) for a payload that we cannot make one for, such as an SDK's own type. `smallest`
+    /// gets the caller's payload, and returns one for the same model that is quick and cheap to answer.
+    ///
+    /// ```
+    /// use llm_tower::{Route, Target};
+    ///
+    /// let route: Route<String> = Route::new([Target::new("acme", "large")]).probe_with(|_| "Say OK.".to_owned());
+    /// ```
+    #[must_use]
+    pub fn probe_with(self, smallest: impl Fn(&P) -> P + Send + Sync + 'static) -> Self {
+        Self {
+            own_probe: Some(Arc::new(smallest)),
+            ..self
+        }
+    }
+
+    pub(super) fn may_copy(&self, repeat: Repeat) -> bool {
+        match repeat {
+            Repeat::Never | Repeat::InTurn => false,
+            Repeat::Unknown => self.races == Some(true),
+            Repeat::Copy | Repeat::Overlap => self.races != Some(false),
+        }
+    }
+
+    /// Whether the request may be in flight at two targets.
+    pub(super) fn may_overlap(&self, repeat: Repeat) -> bool {
+        repeat != Repeat::Copy && self.may_copy(repeat)
     }
 
     /// The target listed after this one.
@@ -170,6 +225,9 @@ impl<P> Default for Route<P> {
             detours: Vec::new(),
             equivalents: Vec::new(),
             races: None,
+            patience: DEFAULT_PATIENCE,
+            probes: true,
+            own_probe: None,
         }
     }
 }
@@ -181,7 +239,8 @@ impl<P> Clone for Route<P> {
             steps: self.steps.clone(),
             detours: self.detours.clone(),
             equivalents: self.equivalents.clone(),
-            races: self.races,
+            own_probe: self.own_probe.clone(),
+            ..*self
         }
     }
 }

@@ -3,33 +3,37 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::class::Class;
+use parking_lot::Mutex;
+
 use super::eligibility;
 use super::eligibility::Skipped;
 use super::plan::Visit;
-use super::record::Record;
+use super::responsiveness::{Record, Responsiveness, Shape};
 use super::route::Route;
 use super::routes::Routes;
 use super::tenant_keys::{self, KeyCheck};
-use crate::call::alternatives::{Alternatives, FixedTarget};
+use crate::call::alternatives::FixedTarget;
+use crate::call::hook::contain;
 use crate::call::request::ModelRequest;
-use crate::dialect::repeatable;
+use crate::dialect::repeatable::{Repeat, acts};
+use crate::dialect::request::asks_for_stream;
 use crate::dialect::stored::Makers;
 use crate::provider::destination::Destination;
 use crate::types::credential::ForeignToClient;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
 use crate::types::payload::HttpRequest;
+use crate::types::state_map::StateMap;
 use crate::types::target::Target;
 
 pub(crate) struct Router<P> {
     pub(super) routes: Routes<P>,
     /// Where the application has overruled a kind's default.
     pub(super) moves_on: BTreeMap<Kind, bool>,
-    /// For each route, its first visit if that is always the same.
-    first_visits: Vec<Option<Visit>>,
     /// For each route, those of its destinations. Routes that list one target share its record.
-    records: Vec<Vec<Arc<Record>>>,
+    records: Vec<Vec<Record>>,
+    /// Those of the targets that requests name themselves.
+    pub(super) unrouted: Arc<StateMap<Target, Mutex<Responsiveness>>>,
     /// Who made stored state. It is only written to if the routes span accounts.
     makers: Arc<Makers>,
     spans_accounts: bool,
@@ -46,13 +50,15 @@ impl<P> Router<P> {
     ) -> Self {
         let known = older.into_iter().flat_map(Self::records_by_target);
         Self {
-            first_visits: routes.all.iter().map(Visit::first).collect(),
             records: records(
                 &routes,
                 known
                     .map(|(target, record)| (target, record.clone()))
                     .collect(),
             ),
+            unrouted: older
+                .map(|older| older.unrouted.clone())
+                .unwrap_or_default(),
             makers: older.map(|older| older.makers.clone()).unwrap_or_default(),
             spans_accounts: routes.spans_accounts(),
             clients_provider: routes.clients_provider().map(str::to_owned),
@@ -63,7 +69,7 @@ impl<P> Router<P> {
     }
 
     /// A target comes once for each time that it is listed.
-    pub(super) fn records_by_target(&self) -> impl Iterator<Item = (&Target, &Arc<Record>)> {
+    pub(super) fn records_by_target(&self) -> impl Iterator<Item = (&Target, &Record)> {
         let targets = self.routes.destinations().map(Destination::target);
         targets.zip(self.records.iter().flatten())
     }
@@ -85,7 +91,7 @@ impl<P> Router<P> {
         Some(self.route(index))
     }
 
-    pub(super) fn record(&self, route: usize, index: usize) -> &Arc<Record> {
+    pub(super) fn record(&self, route: usize, index: usize) -> &Record {
         &self.records[route][index]
     }
 
@@ -96,29 +102,12 @@ impl<P> Router<P> {
         let detour = route.detour(Kind::Timeout).find(is_another);
         detour.or(visit.next.filter(|_| self.moves_on(Kind::Timeout)))
     }
-
-    /// A visit's alternatives, with the time that the destination `next` needs.
-    #[inline]
-    pub(super) fn alternatives(
-        &self,
-        route: usize,
-        visit: &Visit,
-        next: Option<usize>,
-        class: Class,
-    ) -> Alternatives {
-        let needed = next.and_then(|next| self.record(route, next).time_needed(class));
-        visit.alternatives.next_needs(needed)
-    }
-
-    pub(super) fn first_visit(&self, route: usize) -> Option<Visit> {
-        self.first_visits[route]
-    }
 }
 
 fn records<'a, P>(
     routes: &'a Routes<P>,
-    mut by_target: HashMap<&'a Target, Arc<Record>>,
-) -> Vec<Vec<Arc<Record>>> {
+    mut by_target: HashMap<&'a Target, Record>,
+) -> Vec<Vec<Record>> {
     let mut records = Vec::new();
     for route in &routes.all {
         let targets = route.destinations.iter().map(Destination::target);
@@ -164,24 +153,18 @@ impl<P: 'static> Router<P> {
         }
     }
 
-    /// Addresses a copy of the caller's request that was made for this visit's target.
+    /// Addresses a copy of the caller's request that was made for the destination at this index.
     #[inline]
     pub(super) fn address(
         &self,
         route: usize,
-        visit: &Visit,
-        class: Class,
+        index: usize,
         request: &mut ModelRequest<P>,
     ) -> Result<(), ModelError> {
-        let destination = &self.route(route).destinations[visit.index];
+        let destination = &self.route(route).destinations[index];
         let callers_host = request
             .http()
             .and_then(|http| http.uri().authority().cloned());
-        let outer = request.alternatives().unwrap_or_default();
-        request.set_alternatives(
-            self.alternatives(route, visit, visit.next, class)
-                .within(outer),
-        );
         destination.apply(request)?;
         self.tenant_keys.check_routed(request, destination)?;
 
@@ -249,52 +232,50 @@ impl<P: Clone + 'static> Router<P> {
         Ok(copy)
     }
 
-    /// Whether a destination's hooks turn the request into one that must not be raced. It runs them on a copy.
-    pub(super) fn hooks_forbid_race(
+    /// How the request may be repeated at one destination, whose hooks may add tools. They run on a copy.
+    pub(super) fn repeat(&self, route: usize, index: usize, request: &ModelRequest<P>) -> Repeat {
+        let destination = &self.route(route).destinations[index];
+        let mut copy = request.clone_for(destination.target());
+        if destination.has_hooks {
+            // A hook that fails here fails the real attempt too, and then nothing is sent.
+            _ = destination.apply(&mut copy);
+        }
+        copy.repeat()
+    }
+
+    /// The probe for one destination on behalf of this request, if the route has one.
+    pub(super) fn probe(
         &self,
         route: usize,
         index: usize,
         request: &ModelRequest<P>,
-    ) -> bool {
-        let destination = &self.route(route).destinations[index];
-        if !destination.has_hooks {
-            return false;
+    ) -> Option<ModelRequest<P>> {
+        let settings = self.route(route);
+        if !settings.probes {
+            return None;
         }
-        let mut copy = request.clone_for(destination.target());
-        destination.apply(&mut copy).is_ok()
-            && copy.http_mut().is_some_and(repeatable::acts_at_provider)
-    }
-
-    /// Whether a destination would refuse the request because of its tenant's keys. It addresses a copy.
-    pub(super) fn refuses_tenant(
-        &self,
-        route: usize,
-        index: usize,
-        request: &ModelRequest<P>,
-    ) -> bool {
-        if request.terms().is_none() {
-            return false;
+        let destination = &settings.destinations[index];
+        let mut probe = request.clone_for(destination.target());
+        if let Some(smallest) = &settings.own_probe {
+            *probe.payload_mut() = contain("probe", || smallest(request.payload())).ok()?;
+            self.address(route, index, &mut probe).ok()?;
+            let probe = probe.into_probe();
+            return probe
+                .http()
+                .is_none_or(|http| !acts(&mut http.clone()))
+                .then_some(probe);
         }
-        let destination = &self.route(route).destinations[index];
-        let mut copy = request.clone_for(destination.target());
-        destination.apply(&mut copy).is_ok()
-            && self
-                .tenant_keys
-                .check_routed(&mut copy, destination)
-                .is_err()
+        // Hooks choose the key from the caller's own request, and whatever they add to its body goes with that.
+        probe.http()?;
+        self.address(route, index, &mut probe).ok()?;
+        let is_made = destination.probe.replace(probe.http_mut()?);
+        is_made.then(|| probe.into_probe())
     }
+}
 
-    /// The targets that a race's backup must not go to.
-    pub(super) fn unfit_for_race(
-        &self,
-        route: usize,
-        request: &ModelRequest<P>,
-    ) -> impl Iterator<Item = Skipped> {
-        let indices = 0..self.route(route).destinations.len();
-        let unfit = indices.filter(move |&index| self.hooks_forbid_race(route, index, request));
-        unfit.map(move |index| Skipped {
-            target: self.route(route).target(index).clone(),
-            reason: "a race, since its hook makes the request act at the provider".to_owned(),
-        })
+pub(super) fn shape_of<P: 'static>(request: &mut ModelRequest<P>) -> Shape {
+    match request.http_mut().is_some_and(asks_for_stream) {
+        true => Shape::Stream,
+        false => Shape::Whole,
     }
 }

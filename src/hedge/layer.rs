@@ -1,23 +1,23 @@
 use std::fmt;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::future::poll_immediate;
+use futures_util::future::{Either, select};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 use tower::{BoxError, Layer, Service};
 
+use crate::call::attempt::AttemptHandle;
 use crate::call::bounded::BoxedCall;
 use crate::call::event::Event;
 use crate::call::forward::Forward;
-use crate::call::lane::{Lane, race};
+use crate::call::hedge_trigger::{HedgeTrigger, Hedging};
 use crate::call::layer::inner_accessors;
 use crate::call::request::ModelRequest;
 use crate::call::response::Classified;
-use crate::call::state::Call;
-use crate::dialect::repeatable::{acts_at_provider, has_answering_endpoint};
+use crate::dialect::repeatable::Repeat;
 use crate::types::bucket::{Bucket, Rate};
 use crate::types::error::ModelError;
 use crate::types::latencies::Latencies;
@@ -36,8 +36,7 @@ const DEFAULT_MAX_SHARE: f64 = 0.1;
 /// By default a token is late if it takes longer than in 95% of the target's last 400 answers. Both attempts can be
 /// billed, so at most a tenth of calls are hedged. Limits, budgets and the call's cap on attempts count each hedge.
 ///
-/// An HTTP request that makes the provider act is never hedged: an upload, or one with tools that the provider runs,
-/// background mode or stored state. Nor is a call on a route with [`race(false)`](crate::Route::race).
+/// A request is hedged only if it [may overlap](crate::Route::race). So one that [acts](ModelRequest::acting) never is.
 ///
 /// Put it above [`FallbackLayer`](crate::FallbackLayer). With none below it, it calls the same target twice.
 ///
@@ -114,71 +113,95 @@ impl HedgeLayer {
         P: Clone + 'static,
     {
         let started = Instant::now();
-        let call = request.call().clone();
-        let lane = Lane::default();
-        let asked = request.target().clone();
-        let mut start = move |mut request: ModelRequest<P>, lane: Lane| {
-            request.extensions_mut().insert(lane);
-            Forward::new(&mut inner, request)
-        };
         self.shared.allowance.lock().add(self.max_share);
+        let trigger = Arc::new(Trigger {
+            layer: self,
+            first: OnceLock::new(),
+        });
+        let mut marked = request.clone();
+        marked.extensions_mut().insert(Hedging(trigger.clone()));
+        let mut first = pin!(Forward::new(&mut inner, marked));
 
-        // Fallback chooses the target as it is called, and that target's p95 sets the delay.
-        let mut first = pin!(start(request.clone(), lane.clone()));
-        let target = lane.target().unwrap_or(asked);
-        let latencies = self.shared.latencies.get_or(&target, Arc::default);
-        let usual = latencies.lock().usual(started);
-        let p95 = usual
-            .filter(|usual| usual.answers >= ANSWERS_FOR_P95)
-            .map(|usual| usual.p95);
-        let delay = self.delay.or(p95).unwrap_or(Duration::MAX);
-
-        let result = if let Ok(result) = timeout_at(later(started, delay), &mut first).await {
-            result
-        } else if call.attempts_left() > 0 && is_repeatable(&mut request) && self.take_hedge() {
-            let backup = self.announced(start(request.clone(), lane.backup()), &call, &target);
-            race(&lane, first, backup).await
-        } else {
-            first.await
-        };
-        let mut response = result.map_err(|error| call.record_failure(error, &target))?;
+        let delay = trigger.layer.delay(request.target());
+        let early = timeout_at(later(started, delay.unwrap_or(Duration::MAX)), &mut first).await;
+        let mut response = match early {
+            Ok(result) => result,
+            Err(_) if trigger.is_for_same_target(first.attempt(), &mut request) => {
+                let target = request.target().clone();
+                request.call().emit(&Event::Hedging { target: &target });
+                let second = pin!(Forward::new(&mut inner, request.clone()));
+                first_answer(first, second).await
+            }
+            Err(_) => first.await,
+        }?;
 
         // Where the hedge won, this is less than the first target would have taken, but still above its p95.
         if response.info().attempts().is_empty() {
+            let target = trigger.first.get().unwrap_or(request.target());
+            let latencies = trigger.layer.shared.latencies.get_or(target, Arc::default);
             latencies.lock().add(started.elapsed(), Instant::now());
         }
         Ok(response)
     }
 
-    fn take_hedge(&self) -> bool {
-        self.shared.allowance.lock().try_take(1.0, Instant::now())
-    }
-
-    /// Runs a backup. One that is refused at once is no hedge, and is given back to the allowance.
-    async fn announced<T>(
-        &self,
-        backup: impl Future<Output = Result<T, ModelError>>,
-        call: &Call,
-        late: &Target,
-    ) -> Result<T, ModelError> {
-        let mut backup = pin!(backup);
-        let at_once = poll_immediate(&mut backup).await;
-        match &at_once {
-            Some(Err(error)) if error.is_refusal() => self.shared.allowance.lock().add(1.0),
-            _ => call.emit(&Event::Hedging { target: late }),
-        }
-        match at_once {
-            Some(result) => result,
-            None => backup.await,
-        }
+    fn delay(&self, target: &Target) -> Option<Duration> {
+        self.delay.or_else(|| {
+            let latencies = self.shared.latencies.get(target)?;
+            let usual = latencies.lock().usual(Instant::now())?;
+            (usual.answers >= ANSWERS_FOR_P95).then_some(usual.p95)
+        })
     }
 }
 
-/// A payload that is not HTTP cannot be read, and its application has chosen to hedge it.
-fn is_repeatable<P: 'static>(request: &mut ModelRequest<P>) -> bool {
-    request
-        .http_mut()
-        .is_none_or(|http| has_answering_endpoint(http) && !acts_at_provider(http))
+/// One call's trigger, for the Fallback below.
+struct Trigger {
+    layer: HedgeLayer,
+    /// The target that Fallback has begun with. With no Fallback or no route, it stays empty.
+    first: OnceLock<Target>,
+}
+
+impl Trigger {
+    /// Whether to send a late request to its own target again, since no Fallback has another for it.
+    fn is_for_same_target<P: 'static>(
+        &self,
+        first: &AttemptHandle,
+        request: &mut ModelRequest<P>,
+    ) -> bool {
+        self.first.get().is_none()
+            && first.in_flight_since().is_some()
+            && first.call().attempts_left() > 0
+            && request.repeat() == Repeat::Overlap
+            && self.approve()
+    }
+}
+
+impl HedgeTrigger for Trigger {
+    fn delay(&self, first: &Target) -> Option<Duration> {
+        _ = self.first.set(first.clone());
+        self.layer.delay(first)
+    }
+
+    fn approve(&self) -> bool {
+        let allowance = &self.layer.shared.allowance;
+        allowance.lock().try_take(1.0, Instant::now())
+    }
+
+    fn refund(&self) {
+        self.layer.shared.allowance.lock().add(1.0);
+    }
+}
+
+/// A failure never beats a slower success, unless it is one that must not be got around, such as a filter's.
+async fn first_answer<T, F>(first: F, second: F) -> Result<T, ModelError>
+where
+    F: Future<Output = Result<T, ModelError>> + Unpin,
+{
+    let is_final = |error: &ModelError| error.ends_call() || !error.kind().defaults().moves_on;
+    match select(first, second).await {
+        Either::Left((Err(error), second)) if !is_final(&error) => second.await.or(Err(error)),
+        Either::Right((Err(_), first)) => first.await,
+        Either::Left((result, _)) | Either::Right((result, _)) => result,
+    }
 }
 
 impl fmt::Debug for HedgeLayer {

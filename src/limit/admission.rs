@@ -46,7 +46,11 @@ pub(super) fn apply_for_permit<P: 'static>(
         if let Some(key) = state.queue.try_admit(cost, now) {
             state.queue.room.send(key, now);
             drop(state);
-            return Ok(Admission::Now(Permit::new(limiter, key, estimate.input)));
+            return Ok(Admission::Now(Permit::new(
+                limiter,
+                key,
+                input_to_learn_from(request.call(), estimate),
+            )));
         }
     }
     let applicant = Applicant::of(request, estimate);
@@ -61,6 +65,10 @@ pub(super) fn apply_for_permit<P: 'static>(
         permit.depart();
         Ok(permit)
     })))
+}
+
+fn input_to_learn_from(call: &Call, estimate: Estimate) -> Option<u32> {
+    (!call.is_probe()).then_some(estimate.input)
 }
 
 /// A call that may have to wait.
@@ -116,7 +124,7 @@ impl Applicant {
             return Ok(Entry::Admitted(Permit::new(
                 limiter.clone(),
                 key,
-                self.estimate.input,
+                input_to_learn_from(&self.call, self.estimate),
             )));
         }
         let (key, expected) = state.queue.join(
@@ -149,7 +157,7 @@ impl Applicant {
                 Entry::Queued(in_queue) => Permit::new(
                     limiter.clone(),
                     in_queue.admitted().await?,
-                    self.estimate.input,
+                    input_to_learn_from(&self.call, self.estimate),
                 ),
             };
             let Some((fleet, reservation)) = limiter

@@ -30,7 +30,8 @@ pub(super) struct Permit {
     limiter: Arc<Limiter>,
     /// `None` once the room is given back.
     key: Option<CallKey>,
-    estimated_input: u32,
+    /// `None` for a probe, whose usage is unlike that of any caller's request.
+    estimated_input: Option<u32>,
     /// Most calls hold nothing more.
     more: Option<Box<More>>,
 }
@@ -44,7 +45,7 @@ struct More {
 }
 
 impl Permit {
-    pub(super) fn new(limiter: Arc<Limiter>, key: CallKey, estimated_input: u32) -> Self {
+    pub(super) fn new(limiter: Arc<Limiter>, key: CallKey, estimated_input: Option<u32>) -> Self {
         Self {
             limiter,
             key: Some(key),
@@ -104,8 +105,8 @@ impl Permit {
                 }
             }
         }
-        if let Some(usage) = ending.usage() {
-            room.estimator.learn(self.estimated_input, usage);
+        if let Some((estimated_input, usage)) = self.estimated_input.zip(ending.usage()) {
+            room.estimator.learn(estimated_input, usage);
         }
         let used = settled_cost(reservation.cost, ending);
         if used != reservation.cost || state.queue.depth() > 0 {

@@ -155,11 +155,20 @@ impl Observer for Metrics {
                     CircuitState::Open => 2,
                 })
             }
-            Event::AttemptEnded { target, cost, .. } => {
+            Event::AttemptEnded {
+                target,
+                cost,
+                is_probe,
+                ..
+            } => {
                 if let Some(cost) = cost {
                     histogram!("llm_tower_cost", plain(target)).record(cost);
                 }
-                self.report_conventional(event);
+                if is_probe {
+                    counter!("llm_tower_probes_total", plain(target)).increment(1);
+                } else {
+                    self.report_conventional(event);
+                }
             }
             Event::Compacted { .. } | Event::CallEnded { .. } => {}
         }

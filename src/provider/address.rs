@@ -14,6 +14,7 @@ use crate::dialect::endpoint::Endpoint;
 use crate::dialect::format::Format;
 use crate::dialect::gemini_model;
 use crate::dialect::mismatch::Mismatch;
+use crate::dialect::probe::Probe;
 use crate::dialect::repair::Repairs;
 use crate::dialect::request::{Scan, asks_for_array, asks_for_stream, set_model, unroutable};
 use crate::dialect::telemetry::Vendor;
@@ -39,9 +40,12 @@ impl Provider {
     /// One of its models, for a [`Route`](crate::Route).
     pub fn model(&self, model: &str) -> Destination {
         let address = Arc::new(Address::new(self.clone(), model));
-        Destination::addressed(self.target(model), self.api, move |request| {
-            address.apply(request)
-        })
+        Destination::addressed(
+            self.target(model),
+            self.api,
+            address.probe(),
+            move |request| address.apply(request),
+        )
     }
 
     fn put_key(&self, headers: &mut HeaderMap, key: &str) {
@@ -149,6 +153,16 @@ impl Address {
         }
         request.expect_credentials(self.credentials);
         Ok(())
+    }
+
+    fn probe(&self) -> Probe {
+        let is_self_hosted = self.provider.is_self_hosted();
+        match self.url("/models", None) {
+            Ok(url) if is_self_hosted => Probe::ListModels(url),
+            _ => Probe::Generate {
+                cap_key: self.repairs().and_then(|repairs| repairs.output_cap),
+            },
+        }
     }
 
     fn origin(&self, http: &HttpRequest, is_below_base: bool) -> Origin {

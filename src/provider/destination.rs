@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::call::hook::contain;
 use crate::call::request::ModelRequest;
 use crate::dialect::api::Api;
+use crate::dialect::probe::Probe;
 use crate::types::error::ModelError;
 use crate::types::payload::HttpRequest;
 use crate::types::target::Target;
@@ -22,6 +23,7 @@ pub struct Destination<P = HttpRequest> {
     /// The format that it speaks, if it is a provider's model.
     pub(crate) api: Option<Api>,
     pub(crate) weight: u32,
+    pub(crate) probe: Probe,
 }
 
 impl<P> Destination<P> {
@@ -33,6 +35,7 @@ impl<P> Destination<P> {
             has_hooks: false,
             api: None,
             weight: 1,
+            probe: Probe::default(),
         }
     }
 
@@ -40,18 +43,20 @@ impl<P> Destination<P> {
     pub(super) fn addressed(
         target: Target,
         api: Api,
+        probe: Probe,
         address: impl Fn(&mut ModelRequest<P>) -> Result<(), ModelError> + Send + Sync + 'static,
     ) -> Self {
         Self {
             rewrites: vec![Arc::new(address)],
             api: Some(api),
+            probe,
             ..Self::new(target)
         }
     }
 
     /// Adds a hook, which runs after earlier ones on a fresh copy of the caller's request.
-    /// An error from it stands for this target's answer, and nothing is sent. Before a race it also runs on a
-    /// copy that is not sent, to see whether it adds tools that the provider runs.
+    /// An error from it stands for this target's answer, and nothing is sent. It can also run on copies that
+    /// are not sent: to see whether it adds tools that the provider runs, and to address a probe.
     ///
     /// If it sets a key, such as a tenant's, each key gets its own circuit and limits.
     #[must_use]
@@ -95,6 +100,7 @@ impl<P> Clone for Destination<P> {
         Self {
             target: self.target.clone(),
             rewrites: self.rewrites.clone(),
+            probe: self.probe.clone(),
             ..*self
         }
     }

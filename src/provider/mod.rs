@@ -203,7 +203,6 @@ impl Provider {
     }
 
     /// Whether its preset is for a server that users run themselves, and so at any URL.
-    #[cfg(feature = "config")]
     pub(crate) fn is_self_hosted(&self) -> bool {
         self.preset.is_some_and(|preset| !preset.needs_key)
     }

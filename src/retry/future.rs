@@ -9,8 +9,9 @@ use pin_project_lite::pin_project;
 use tokio::time::Instant;
 use tower::{BoxError, Service};
 
-use super::policy::{CallerRetries, NextAttempt, Reason, Retries, Situation};
+use super::policy::{CallerRetries, NextAttempt, Retries, Situation};
 use super::shared::Shared;
+use crate::call::alternatives::MAX_STATED_WAIT;
 use crate::call::event::Event;
 use crate::call::forward::Forward;
 use crate::call::request::ModelRequest;
@@ -149,7 +150,9 @@ impl<P: Clone + 'static> Progress<P> {
         sent_at: Option<Instant>,
         shared: &Shared,
     ) -> Result<Instant, ModelError> {
-        if self.request.extensions().get::<CallerRetries>().is_some() {
+        let error = self.request.guard_against_repeating(error);
+        let caller_retries = self.request.extensions().get::<CallerRetries>().is_some();
+        if caller_retries || self.request.is_probe() {
             return Err(error);
         }
         let now = Instant::now();
@@ -178,13 +181,21 @@ impl<P: Clone + 'static> Progress<P> {
             attempts_left: call.attempts_left(),
             random: fastrand::f64(),
         };
+        let kind = error.kind();
+        let is_approved = || !is_targets || shared.approve_retry(target, kind, alternatives, now);
         let next = match shared.policy.decide(&error, &situation) {
-            Ok(next) => next,
-            Err(reason) => return Err(self.give_up(error, reason)),
+            Ok(next) if is_approved() => next,
+            Ok(_) => return Err(self.give_up(without_self_probe(error), false)),
+            Err(reason) => {
+                let error = shared
+                    .policy
+                    .leave(without_self_probe(error), reason, &situation);
+                // Its next turn is a retry too.
+                let comes_back =
+                    error.is_postponed() && (!alternatives.takes_turns() || is_approved());
+                return Err(self.give_up(error, comes_back));
+            }
         };
-        if is_targets && !shared.approve_retry(target, error.kind(), alternatives, now) {
-            return Err(self.give_up(error, Reason::AttemptsUsed));
-        }
 
         let delay = next.delay;
         call.record_action(&error, Action::Retried(delay));
@@ -238,27 +249,33 @@ impl<P: Clone + 'static> Progress<P> {
             .saturating_sub(in_queue.unwrap_or_default())
     }
 
-    fn give_up(&mut self, mut last: ModelError, reason: Reason) -> ModelError {
-        if !last.is_refusal() && matches!(last.resume(), Resume::AfterProbe(_)) {
-            // It was probing for itself, which ends here.
-            last.set_resume(None);
-        }
-        let is_postponed = reason.postpones(&last);
-        let only_holds_back = last.is_refusal()
-            && matches!(last.resume(), Resume::InQueue(_) | Resume::AfterProbe(_));
+    fn give_up(&mut self, last: ModelError, comes_back: bool) -> ModelError {
+        let resume = last.resume();
+        let only_holds_back =
+            last.is_refusal() && matches!(resume, Resume::InQueue(_) | Resume::AfterProbe(_));
         let Some(mut failure) = self.last_failure.take().filter(|_| only_holds_back) else {
-            return last.postponed(is_postponed);
+            return last.postponed(comes_back);
         };
         // The provider's own failure is reported, with the wait of the refusal that it led to.
         if let Some(wait) = last.retry_after() {
             failure = failure.with_retry_after(wait);
         }
-        // A target that failed this call and then had its circuit open is not come back to.
-        let is_postponed = is_postponed
-            && matches!(last.resume(), Resume::InQueue(_))
-            && reason.postpones(&failure);
-        failure.in_place_of(last).postponed(is_postponed)
+        if comes_back && matches!(resume, Resume::AfterProbe(_)) {
+            failure.set_resume(Some(resume));
+        }
+        let is_soon_enough = failure.least_wait() <= MAX_STATED_WAIT;
+        failure
+            .in_place_of(last)
+            .postponed(comes_back && is_soon_enough)
     }
+}
+
+/// After a lone 429 the call probes for itself, which ends when it leaves the target.
+fn without_self_probe(mut error: ModelError) -> ModelError {
+    if !error.is_refusal() && matches!(error.resume(), Resume::AfterProbe(_)) {
+        error.set_resume(None);
+    }
+    error
 }
 
 fn wait_in_queue(error: &ModelError) -> Option<Duration> {

@@ -20,7 +20,9 @@ const DEFAULT_RETRIES_PER_REQUEST: f64 = 0.3;
 ///
 /// A failure's [`Kind`](crate::Kind) decides how many attempts it gets. An empty account or a bad request gets only one.
 /// The delay starts at 200 ms and doubles up to 30 s, and is never shorter than a wait that the provider states. By
-/// default a call has 12 attempts and 20 minutes in all. A [`RetryPolicy`](super::RetryPolicy) changes all of these.
+/// default a call has 12 attempts on each target, and 20 minutes. A [`RetryPolicy`](super::RetryPolicy) changes all of these.
+///
+/// A request that [acts](ModelRequest::acting) is sent again only after a failure which shows that nothing ran.
 ///
 /// Retries must not multiply the load on a provider that is down, so each target has a [budget](Self::budget) of them.
 /// Clones of this layer, and all services made from them, share it.

@@ -77,20 +77,6 @@ pub enum Reason {
     AttemptCap,
 }
 
-impl Reason {
-    /// Whether a target that is left for this reason, after this error, is worth coming back to.
-    pub(crate) fn postpones(self, error: &ModelError) -> bool {
-        let is_soon_enough = match error.resume() {
-            // The layer that refused knows how long a wait it accepts.
-            Resume::InQueue(_) | Resume::AfterProbe(_) if error.is_refusal() => {
-                error.is_postponed()
-            }
-            _ => error.least_wait() <= MAX_STATED_WAIT,
-        };
-        self == Self::WaitTooLong && is_soon_enough
-    }
-}
-
 /// One call's retries on one target so far.
 #[derive(Debug, Default)]
 pub(crate) struct Retries {
@@ -168,7 +154,8 @@ impl RetryPolicy {
         }
     }
 
-    /// Caps the requests of a whole call, across all layers, where the request sets none. Default: 12.
+    /// Caps the requests of a whole call, across all layers, where the request sets none. By default each
+    /// target gets 12.
     #[must_use]
     pub fn max_attempts(self, attempts: u32) -> Self {
         Self {
@@ -183,6 +170,47 @@ impl RetryPolicy {
             Some(strategy) => Cow::Borrowed(strategy),
             None => Cow::Owned(Strategy::for_kind(kind)),
         }
+    }
+
+    /// The strategy for a failure. A bad gateway is waited for as an overload is, since a server that loads its model
+    /// behind a proxy gives one.
+    fn strategy_for(&self, error: &ModelError) -> Cow<'_, Strategy> {
+        let strategy = self.strategy(error.kind());
+        if !error.is_bad_gateway() || *strategy != Strategy::for_kind(error.kind()) {
+            return strategy;
+        }
+        match self.strategy(Kind::Overloaded).persistence() {
+            Some(time) => Cow::Owned(strategy.into_owned().persist_for(time)),
+            None => strategy,
+        }
+    }
+
+    /// Says on a failure that is not retried for this reason whether its target is worth coming back to.
+    pub(crate) fn leave(
+        &self,
+        mut error: ModelError,
+        reason: Reason,
+        situation: &Situation<'_>,
+    ) -> ModelError {
+        let may_recover = situation
+            .persistence_left(&error, &self.strategy_for(&error))
+            .is_some();
+        let is_soon_enough = error.least_wait() <= MAX_STATED_WAIT;
+        let is_postponed = match (reason, error.resume()) {
+            (Reason::AttemptsUsed, _) if may_recover && is_soon_enough => {
+                error.set_resume(Some(Resume::AfterProbe(Some(error.least_wait()))));
+                true
+            }
+            // A circuit is come back to once, and after that only for an outage that is worth waiting out.
+            (Reason::WaitTooLong, Resume::AfterProbe(_)) if error.is_refusal() => {
+                error.is_postponed() && (may_recover || situation.alternatives.outage().is_zero())
+            }
+            // The layer that refused knows how long a wait it accepts.
+            (Reason::WaitTooLong, Resume::InQueue(_)) if error.is_refusal() => error.is_postponed(),
+            (Reason::WaitTooLong, _) => is_soon_enough,
+            _ => false,
+        };
+        error.postponed(is_postponed)
     }
 
     /// Whether a layer below bounds the retries of this failure, in the place of the strategy's attempts.
@@ -222,7 +250,7 @@ impl RetryPolicy {
                 situation.retries.of_kind(error.kind()) + 1,
             ));
         }
-        let strategy = self.strategy(error.kind());
+        let strategy = self.strategy_for(error);
         situation.check_retryable(error, &strategy)?;
 
         if self.takes_next_connection(error, situation) {
@@ -232,8 +260,10 @@ impl RetryPolicy {
         }
         let is_free = self.is_free(error, situation);
         let used = situation.retries.of_kind(error.kind()) + 1;
-        let allowed = strategy.attempts_allowed(situation.is_last_target());
-        let persists_for = situation.persistence_left(error, &strategy);
+        let allowed = situation.attempts_allowed(&strategy);
+        let persists_for = situation
+            .persistence_left(error, &strategy)
+            .filter(|_| situation.waits_out_outage());
         let is_past_attempts = used >= allowed;
         if is_past_attempts && persists_for.is_none() && !is_free {
             return Err(Reason::AttemptsUsed);
@@ -282,6 +312,24 @@ impl Situation<'_> {
         self.alternatives.max_wait().is_none()
     }
 
+    fn waits_out_outage(&self) -> bool {
+        self.is_last_target() && !self.alternatives.takes_turns()
+    }
+
+    /// For how long the call has been waiting for this target or another to recover.
+    fn outage(&self) -> Duration {
+        self.alternatives.outage() + self.elapsed
+    }
+
+    fn attempts_allowed(&self, strategy: &Strategy) -> u32 {
+        let is_one_turn = self.alternatives.takes_turns() && strategy.persistence().is_some();
+        if is_one_turn {
+            1
+        } else {
+            strategy.attempts_allowed(self.is_last_target())
+        }
+    }
+
     fn check_retryable(&self, error: &ModelError, strategy: &Strategy) -> Result<(), Reason> {
         if error.ends_call() || error.forbids_retry() || !strategy.ever_retries() {
             return Err(Reason::NotRetryable);
@@ -293,7 +341,7 @@ impl Situation<'_> {
             Resume::Never => Err(Reason::NotRetryable),
             Resume::After(_) | Resume::Mended => Ok(()),
             // A circuit is waited for only where there is nowhere else to go.
-            Resume::AfterProbe(_) if self.is_last_target() && self.elapsed < MAX_STATED_WAIT => {
+            Resume::AfterProbe(_) if self.waits_out_outage() && self.outage() < MAX_STATED_WAIT => {
                 Ok(())
             }
             // A queue refuses only once it has seen that the wait is longer than was allowed.
@@ -301,15 +349,15 @@ impl Situation<'_> {
         }
     }
 
-    /// How much longer the last target is tried, whatever the number of attempts.
+    /// How much longer the outage is worth waiting out, whatever the number of attempts.
     fn persistence_left(&self, error: &ModelError, strategy: &Strategy) -> Option<Duration> {
-        let persist_for = strategy.persistence().filter(|_| self.is_last_target())?;
+        let persist_for = strategy.persistence()?;
         let grace = if error.is_refusal() {
             PERSISTENCE_GRACE
         } else {
             Duration::ZERO
         };
-        let left = persist_for.saturating_sub(self.elapsed.saturating_sub(grace));
+        let left = persist_for.saturating_sub(self.outage().saturating_sub(grace));
         (!left.is_zero()).then_some(left)
     }
 
@@ -415,8 +463,13 @@ mod tests {
             ),
             Err(Reason::Deadline)
         );
-        assert!(Reason::WaitTooLong.postpones(&error));
-        assert!(!Reason::WaitTooLong.postpones(&error.with_retry_after(900 * SECOND)));
+        let is_postponed = |error| {
+            let left =
+                RetryPolicy::default().leave(error, Reason::WaitTooLong, &with_backup(&none));
+            left.is_postponed()
+        };
+        assert!(is_postponed(error.clone()));
+        assert!(!is_postponed(error.with_retry_after(900 * SECOND)));
     }
 
     #[test]

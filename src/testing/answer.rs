@@ -190,6 +190,10 @@ impl Answer {
         }
     }
 
+    pub(super) fn hangs(&self) -> bool {
+        matches!(self.end, End::Hang)
+    }
+
     /// `alive` is dropped when the response is over or abandoned.
     pub(super) async fn play(
         self,

@@ -10,6 +10,7 @@ use tower::{BoxError, Service};
 
 use super::answer::{Answer, ScriptedBody};
 use crate::call::request::ModelRequest;
+use crate::dialect::probe::PROBE_HEADER;
 use crate::types::payload::HttpRequest;
 
 /// Requests past this many are counted, and the oldest are no longer kept.
@@ -21,6 +22,9 @@ type Responder = Arc<dyn Fn(&Received) -> Answer + Send + Sync>;
 ///
 /// It is a `Service<ModelRequest>` that works on a paused clock, and [`serve`](Self::serve) puts it on a
 /// real socket. A model with no script gets a 404.
+///
+/// It deals with [probes](crate::Route::probe) by itself, so they use up no answer and are not among the calls. A probe
+/// is answered at once, unless the model hung on its last request and would hang on that request now.
 #[derive(Clone, Default)]
 pub struct ScriptedProvider {
     state: Arc<Mutex<State>>,
@@ -28,10 +32,18 @@ pub struct ScriptedProvider {
 
 #[derive(Default)]
 struct State {
-    responders: HashMap<String, (Responder, usize)>,
+    models: HashMap<String, Model>,
     received: VecDeque<Received>,
     /// Each open call holds a clone.
     open: Arc<()>,
+}
+
+struct Model {
+    responder: Responder,
+    calls: usize,
+    probes: usize,
+    /// Its last request, if it hung on that.
+    hung_on: Option<Received>,
 }
 
 /// A request that a [`ScriptedProvider`] got.
@@ -69,20 +81,26 @@ impl ScriptedProvider {
         model: &str,
         answer: impl Fn(&Received) -> Answer + Send + Sync + 'static,
     ) -> Self {
-        self.state
-            .lock()
-            .responders
-            .insert(model.to_owned(), (Arc::new(answer), 0));
+        let scripted = Model {
+            responder: Arc::new(answer),
+            calls: 0,
+            probes: 0,
+            hung_on: None,
+        };
+        self.state.lock().models.insert(model.to_owned(), scripted);
         self
     }
 
     /// How many requests a scripted model has got.
     pub fn calls(&self, model: &str) -> usize {
-        self.state
-            .lock()
-            .responders
-            .get(model)
-            .map_or(0, |(_, calls)| *calls)
+        let state = self.state.lock();
+        state.models.get(model).map_or(0, |model| model.calls)
+    }
+
+    /// How many probes a scripted model has got.
+    pub fn probes(&self, model: &str) -> usize {
+        let state = self.state.lock();
+        state.models.get(model).map_or(0, |model| model.probes)
     }
 
     /// A model's requests among the last 1,000, oldest first.
@@ -99,6 +117,49 @@ impl ScriptedProvider {
     /// How many calls are neither finished nor abandoned.
     pub fn open_calls(&self) -> usize {
         Arc::strong_count(&self.state.lock().open) - 1
+    }
+
+    fn answer_call(&self, model: String, request: HttpRequest) -> Answer {
+        let mut state = self.state.lock();
+        let script = state.models.get_mut(&model).map(|scripted| {
+            scripted.calls += 1;
+            (scripted.responder.clone(), scripted.calls - 1)
+        });
+        let received = Received {
+            model,
+            number: script.as_ref().map_or(0, |(_, number)| *number),
+            at: Instant::now(),
+            request,
+        };
+        if state.received.len() == MAX_KEPT {
+            state.received.pop_front();
+        }
+        state.received.push_back(received.clone());
+        drop(state);
+
+        let answer = script.map_or_else(not_found, |(responder, _)| responder(&received));
+        if let Some(scripted) = self.state.lock().models.get_mut(&received.model) {
+            scripted.hung_on = answer.hangs().then_some(received);
+        }
+        answer
+    }
+
+    fn answer_probe(&self, model: &str) -> Answer {
+        let mut state = self.state.lock();
+        let question = state.models.get_mut(model).and_then(|scripted| {
+            scripted.probes += 1;
+            let again = Received {
+                number: scripted.calls,
+                at: Instant::now(),
+                ..scripted.hung_on.clone()?
+            };
+            Some((scripted.responder.clone(), again))
+        });
+        drop(state);
+        let answer = question.map(|(responder, again)| responder(&again));
+        answer
+            .filter(Answer::hangs)
+            .unwrap_or_else(|| Answer::text("OK"))
     }
 }
 
@@ -117,26 +178,11 @@ impl Service<ModelRequest> for ScriptedProvider {
 
     fn call(&mut self, request: ModelRequest) -> Self::Future {
         let model = request.target().model().to_owned();
-        let mut state = self.state.lock();
-        let script = state
-            .responders
-            .get_mut(&model)
-            .map(|(responder, calls)| (responder.clone(), std::mem::replace(calls, *calls + 1)));
-        let number = script.as_ref().map_or(0, |(_, number)| *number);
-        let received = Received {
-            model,
-            number,
-            at: Instant::now(),
-            request: request.into_payload(),
-        };
-        if state.received.len() == MAX_KEPT {
-            state.received.pop_front();
+        if request.is_probe() || request.payload().headers().contains_key(PROBE_HEADER) {
+            return Box::pin(self.answer_probe(&model).play(()));
         }
-        state.received.push_back(received.clone());
-        let open = state.open.clone();
-        drop(state);
-        let answer = script.map_or_else(not_found, |(responder, _)| responder(&received));
-        Box::pin(answer.play(open))
+        let open = self.state.lock().open.clone();
+        Box::pin(self.answer_call(model, request.into_payload()).play(open))
     }
 }
 

@@ -229,6 +229,12 @@ impl ModelError {
         self
     }
 
+    /// Ends the call of a request that acts and may have run.
+    pub(crate) fn having_run(mut self) -> Self {
+        self.0.facts.may_have_run = true;
+        self.ending_call()
+    }
+
     /// Says how far the request got. By default that follows from the kind.
     #[must_use]
     pub fn with_stage(mut self, stage: Stage) -> Self {
@@ -354,7 +360,26 @@ impl ModelError {
 
     /// Whether the provider or a layer has said that trying this target again will not help.
     pub fn forbids_retry(&self) -> bool {
-        self.0.facts.do_not_retry || self.0.resume == Some(Resume::Never)
+        self.0.facts.do_not_retry || self.may_have_run() || self.0.resume == Some(Resume::Never)
+    }
+
+    /// Whether the request [acts](crate::ModelRequest::acting) and may have run. Find out whether it did before
+    /// you send it again.
+    pub fn may_have_run(&self) -> bool {
+        self.0.facts.may_have_run
+    }
+
+    pub(crate) fn shows_nothing_ran(&self) -> bool {
+        match self.stage() {
+            Stage::Refused | Stage::Undelivered => true,
+            Stage::Rejected => self.kind().turns_away(self.status().map(|it| it.as_u16())),
+            Stage::StaleConnection | Stage::Started | Stage::Filtered => false,
+        }
+    }
+
+    /// Whether a proxy could not reach the server behind it, as while that one starts.
+    pub(crate) fn is_bad_gateway(&self) -> bool {
+        self.kind() == Kind::ServerError && self.status() == Some(StatusCode::BAD_GATEWAY)
     }
 
     /// Whether a layer ended the attempt, rather than the provider.
@@ -519,6 +544,9 @@ impl fmt::Display for ModelError {
         }
         if let Some(wait) = self.retry_after() {
             write!(f, " [retry after {}]", rounded(wait))?;
+        }
+        if self.may_have_run() {
+            f.write_str(" [it may have run, so it was not sent again]")?;
         }
         if f.alternate() {
             return self

@@ -19,6 +19,9 @@ pub struct Facts {
     pub request_id: Option<String>,
     /// The provider said that trying again will not help (`x-should-retry: false`).
     pub do_not_retry: bool,
+    /// The request [acts](crate::ModelRequest::acting) and may have run, so it was not sent again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub may_have_run: bool,
 }
 
 /// When a target that failed or refused a call is worth trying again.

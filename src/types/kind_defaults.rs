@@ -211,6 +211,12 @@ impl Kind {
         self.defaults().attempts > 1
     }
 
+    /// Whether a provider that answers with this kind, under this status if any, has not begun on the request.
+    pub(crate) fn turns_away(self, status: Option<u16>) -> bool {
+        let is_at_the_door = status.is_none_or(|status| matches!(status, 400..=499 | 503 | 529));
+        is_at_the_door && self != Self::ServerError && !self.defaults().may_be_billed
+    }
+
     /// The dashboard group. [`ModelError::class`](crate::ModelError::class) also looks at the status.
     pub const fn class(self) -> Class {
         self.defaults().class

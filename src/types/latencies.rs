@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 /// The tail is taken over this many answers. With no answer for this long, all are forgotten.
 const WINDOW: usize = 400;
-const MEMORY: Duration = Duration::from_secs(30 * 60);
+pub(crate) const MEMORY: Duration = Duration::from_secs(30 * 60);
 /// The median follows changes sooner. It is taken over this many answers, as far as they are this recent.
 const MEDIAN_WINDOW: usize = 50;
 const MEDIAN_MEMORY: Duration = Duration::from_secs(5 * 60);
@@ -15,16 +15,29 @@ const MEDIAN_MEMORY: Duration = Duration::from_secs(5 * 60);
 const BATCH: usize = 20;
 const BATCH_TIME: Duration = Duration::from_secs(1);
 
+/// A figure that rests on only this many answers may well be half of the true one.
+const FEW_ANSWERS: f64 = 4.0;
+
 /// What a target usually takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Usual {
     /// How many answers the figures rest on.
     pub answers: usize,
-    /// The time from the first of them to the last.
-    pub span: Duration,
     pub median: Duration,
     pub p95: Duration,
-    pub slowest: Duration,
+    pub p99: Duration,
+}
+
+impl Usual {
+    /// Lengthens one of its figures, the more so the fewer answers that rests on.
+    pub(crate) fn with_margin(&self, figure: Duration) -> Duration {
+        figure.mul_f64(1.0 + FEW_ANSWERS / self.answers as f64)
+    }
+
+    /// The time in which it nearly always answers.
+    pub(crate) fn nearly_always(&self) -> Duration {
+        self.with_margin(self.p95 * 5 / 4)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -68,13 +81,9 @@ impl Latencies {
         let median = percentile(&mut newest_first[..for_median], 50);
         Usual {
             answers: newest_first.len(),
-            span: self
-                .recent
-                .front()
-                .map_or(Duration::ZERO, |(first, _)| now - *first),
             median,
             p95: percentile(&mut newest_first, 95),
-            slowest: newest_first.into_iter().max().unwrap_or_default(),
+            p99: percentile(&mut newest_first, 99),
         }
     }
 }
@@ -96,8 +105,8 @@ mod tests {
         (0..20).for_each(|_| latencies.add(Duration::from_secs(9), now));
         (1..=400).for_each(|millis| latencies.add(Duration::from_millis(millis), now));
         let usual = latencies.usual(now).unwrap();
-        let figures = [usual.median, usual.p95, usual.slowest];
-        assert_eq!(figures.map(|time| time.as_millis()), [376, 381, 400]);
+        let figures = [usual.median, usual.p95, usual.p99];
+        assert_eq!(figures.map(|time| time.as_millis()), [376, 381, 397]);
 
         latencies.add(Duration::ZERO, now + MEDIAN_MEMORY);
         let usual = latencies.usual(now + MEMORY).unwrap();

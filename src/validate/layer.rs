@@ -87,7 +87,8 @@ impl ValidateLayer {
     where
         S: Service<ModelRequest, Response = ModelResponse, Error: Into<BoxError>> + Clone,
     {
-        let Some(format) = Format::of_caller(request.payload()) else {
+        let format = Format::of_caller(request.payload()).filter(|_| !request.is_probe());
+        let Some(format) = format else {
             return Forward::new(&mut inner, request).await;
         };
         let call = request.call().clone();
@@ -109,6 +110,9 @@ impl ValidateLayer {
             let error = ModelError::new(Kind::InvalidAnswer, objection.summary)
                 .with_source(objection.reason.clone());
             let error = call.record_failure(error, response.target());
+            if request.acts() {
+                return Err(error.having_run());
+            }
             let may_ask = rounds_left > 0 && call.attempts_left() > kept_for_others;
             let Some(payload) =
                 with_objection(request.payload(), &said, &objection).filter(|_| may_ask)

@@ -55,7 +55,7 @@ async fn an_upload_that_cannot_be_replayed_is_sent_once() {
     let upload = reqwest::Body::wrap_stream(futures_util::stream::iter([Ok::<_, BoxError>(body)]));
     for (body, calls) in [(upload, 1), (body.into(), 5)] {
         let response = client
-            .post(format!("{}/files", server.url()))
+            .post(format!("{}/audio/speech", server.url()))
             .body(body)
             .send()
             .await
@@ -66,7 +66,7 @@ async fn an_upload_that_cannot_be_replayed_is_sent_once() {
                 response.url().path(),
                 provider.calls("a")
             ),
-            (500, "/v1/files", calls)
+            (500, "/v1/audio/speech", calls)
         );
         assert_eq!(
             response.extensions().get::<ModelError>().unwrap().kind(),

@@ -50,7 +50,7 @@ impl Biller {
             .lock()
             .unwrap()
             .cached_prompts
-            .insert(body["seed"].as_u64().unwrap());
+            .insert(body["seed"].as_u64().unwrap_or(u64::MAX));
         let (read, written) = if is_cached {
             (input * 3 / 4, 0)
         } else {

@@ -86,7 +86,8 @@ async fn rejections_are_free_and_a_broken_answer_is_charged_as_far_as_it_got() {
         (Answer::silence(), 100.0),
     ];
     for (answer, cost) in free.into_iter().chain(billed) {
-        let stack = budgeted("a", Budget::tokens("cap", 1_000));
+        let budget = BudgetLayer::new([Budget::tokens("cap", 1_000)]);
+        let stack = StackLayer::new(route("a").probe(false)).budget(budget);
         let request = request()
             .with_estimate(Estimate::exact(90).with_output_cap(10))
             .with_max_attempts(1);

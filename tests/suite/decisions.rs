@@ -75,9 +75,10 @@ async fn the_decider_and_the_layers_take_the_same_path() {
             wait => ModelError::new(RateLimited, "wait")
                 .with_retry_after(secs(wait) + ms(random.u64(..100))),
         };
-        let failures: Vec<ModelError> = (0..12).map(failure).collect();
-        let (route, script) = (random_route(random), Mutex::new(failures.iter().cloned()));
-        let failing = service_fn(|_| {
+        let failures: Vec<ModelError> = (0..400).map(failure).collect();
+        let route = random_route(random);
+        let script = Arc::new(Mutex::new(failures.clone().into_iter()));
+        let failing = service_fn(move |_| {
             std::future::ready(Err::<http::Response<String>, _>(
                 script.lock().unwrap().next().unwrap(),
             ))

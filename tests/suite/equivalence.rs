@@ -74,6 +74,11 @@ async fn stored_state_stays_with_the_routes_first_and_the_error_says_why() {
         )
         .await
         .unwrap_err();
+        if ["conversation", "background", "container"].contains(&field) {
+            assert!(error.may_have_run(), "{field}");
+            assert_eq!((provider.calls("a"), provider.calls("b")), (1, 0));
+            continue;
+        }
         assert_eq!(
             (error.kind(), provider.calls("a"), provider.calls("b")),
             (Kind::ServerError, 4, 0),

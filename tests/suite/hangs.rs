@@ -84,13 +84,14 @@ async fn with_no_deadline_a_hang_costs_seconds_and_traffic_returns() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_target_that_never_answered_is_left_after_two_minutes_but_for_one_call() {
+async fn a_target_that_never_answered_is_left_in_under_a_minute() {
     let calls = steady_load(&stack("ab").layer(hanging_from(0)), 1, 300).await;
-    assert!(time(&calls[1..], 1.0) < 140.0 && time(&calls[150..], 0.5) <= 3.0);
+    assert!(time(&calls, 1.0) < 40.0);
+    assert!(time(&calls[40..], 1.0) <= 3.0);
 }
 
 #[tokio::test(start_paused = true)]
-async fn one_caller_alone_leaves_a_hang_in_half_a_minute() {
+async fn one_caller_alone_leaves_a_hang_in_seconds() {
     let client = stack("ab").layer(primary(
         vec![ok().after(secs(2)); 5]
             .into_iter()
@@ -101,7 +102,7 @@ async fn one_caller_alone_leaves_a_hang_in_half_a_minute() {
     }
     let began = Instant::now();
     let response = call(&client).await.unwrap();
-    assert!((30..35).contains(&began.elapsed().as_secs()));
+    assert!((7..10).contains(&began.elapsed().as_secs()));
     let [lost] = response.attempts() else {
         panic!("{:?}", response.attempts())
     };
@@ -112,7 +113,7 @@ async fn one_caller_alone_leaves_a_hang_in_half_a_minute() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn when_many_calls_hang_each_gets_a_backup() {
+async fn when_many_calls_hang_each_gets_copies() {
     for seed in SEEDS {
         fastrand::seed(seed);
         let provider = with_primary(|_| {
@@ -123,26 +124,13 @@ async fn when_many_calls_hang_each_gets_a_backup() {
             }
         });
         let calls = steady_load(&stack("ab").layer(provider), 5, 600).await;
-        assert!(time(&calls, 0.99) <= 20.0, "{}", time(&calls, 0.99));
+        // Nine calls in ten need three attempts at most, about 5 s apart.
+        assert!(time(&calls, 0.9) <= 20.0, "{}", time(&calls, 0.9));
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn rare_hangs_get_a_backup_once_one_has_timed_out() {
-    fastrand::seed(1);
-    let provider = with_primary(|_| {
-        if fastrand::f64() < 0.03 {
-            Answer::silence()
-        } else {
-            healthy()
-        }
-    });
-    let calls = steady_load(&stack("ab").layer(provider), 1, 1_500).await;
-    assert!(time(&calls[800..], 1.0) <= 15.0);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_few_very_slow_answers_are_neither_raced_nor_cut_off() {
+async fn a_few_very_slow_answers_are_neither_cut_off_nor_sent_elsewhere() {
     for seed in SEEDS {
         fastrand::seed(seed);
         let provider = with_primary(|now| {
@@ -158,7 +146,7 @@ async fn a_few_very_slow_answers_are_neither_raced_nor_cut_off() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn long_tailed_answers_to_short_and_long_requests_cost_under_one_extra_call_in_a_hundred() {
+async fn long_tailed_answers_cost_few_copies_and_no_call_to_the_backup() {
     for (gap, count) in [(ms(200), 2_000), (secs(10), 400), (secs(600), 400)] {
         fastrand::seed(1);
         let answer = |it: &llm_tower::testing::Received| {
@@ -177,16 +165,13 @@ async fn long_tailed_answers_to_short_and_long_requests_cost_under_one_extra_cal
             )
         };
         let calls = at_intervals(gap, count, |number| is_served(&client, request(number))).await;
-        assert!(
-            success_rate(&calls) == 1.0 && provider.calls("b") as u32 <= count / 100,
-            "{}",
-            provider.calls("b")
-        );
+        assert_eq!((success_rate(&calls), provider.calls("b")), (1.0, 0));
+        assert!(provider.calls("a") as u32 <= count * 106 / 100);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn answers_that_need_most_of_the_deadline_cost_few_extra_calls() {
+async fn answers_that_need_most_of_the_deadline_are_covered_only_at_first() {
     for (seed, backup) in
         SEEDS.flat_map(|seed| [0..1, 1_000..3_000, 5_000..7_000].map(|millis| (seed, millis)))
     {
@@ -195,7 +180,7 @@ async fn answers_that_need_most_of_the_deadline_cost_few_extra_calls() {
             .respond("b", move |_| ok().after(ms(fastrand::u64(backup.clone()))));
         let calls = with_deadlines(&stack("ab").layer(provider.clone()), 600).await;
         assert!(
-            success_rate(&calls) == 1.0 && provider.calls("b") <= 30,
+            success_rate(&calls) == 1.0 && provider.calls("b") <= 50,
             "{}",
             provider.calls("b")
         );
@@ -245,7 +230,7 @@ async fn one_missed_deadline_does_not_drive_calls_from_a_slow_and_healthy_target
     let client = stack("ab").layer(provider.clone());
     let send_one = |number| is_served(&client, numbered(number).with_timeout(secs(8)));
     at_intervals(secs(2), 400, send_one).await;
-    assert!(provider.calls("b") <= 20, "{}", provider.calls("b"));
+    assert!(provider.calls("b") <= 35, "{}", provider.calls("b"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -274,19 +259,6 @@ async fn a_target_that_needs_most_of_the_deadline_is_back_in_use_after_a_hang() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn needless_races_are_capped_at_a_twentieth_of_calls() {
-    let slow = Answer::text("A").after(secs(7));
-    let provider = primary([slow.clone()]).script("b", [slow]);
-    let client = stack("ab").layer(provider.clone());
-    join_all((0..400).map(|number| send(&client, numbered(number).with_timeout(secs(8))))).await;
-    assert!(
-        (20..=25).contains(&provider.calls("b")),
-        "{}",
-        provider.calls("b")
-    );
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_backup_that_hangs_too_gets_a_backup_of_its_own() {
     let provider = primary([Answer::silence()])
         .script("b", [Answer::silence()])
@@ -299,8 +271,12 @@ async fn a_backup_that_hangs_too_gets_a_backup_of_its_own() {
     .await;
     assert_eq!(outcome.as_ref().unwrap().attempts().len(), 2);
     assert_eq!(
-        (served_by(outcome), began.elapsed(), provider.open_calls()),
-        ("c".into(), secs(7), 0)
+        (
+            served_by(outcome),
+            began.elapsed().as_secs(),
+            provider.open_calls()
+        ),
+        ("c".into(), 7, 0)
     );
 }
 
@@ -392,7 +368,8 @@ async fn a_route_says_whether_to_race_where_we_cannot_tell_or_the_user_knows_bet
 
 #[tokio::test(start_paused = true)]
 async fn a_budget_counts_both_sides_of_a_race() {
-    let stack = stack("ab").budget(BudgetLayer::new([Budget::tokens("cap", 9_000)]));
+    let budget = BudgetLayer::new([Budget::tokens("cap", 9_000)]);
+    let stack = StackLayer::new(route("ab").probe(false)).budget(budget);
     let provider = primary([Answer::silence()]).script("b", [using(60, 5)]);
     send(&stack.layer(provider), costing(60).with_timeout(secs(8)))
         .await
@@ -420,7 +397,7 @@ async fn under_a_deadline_retries_and_waits_leave_the_next_target_its_time() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_retry_policys_deadline_raises_doubt_too() {
+async fn the_retry_policys_deadline_is_covered_too() {
     let stack = stack("ab").retry(|layer| layer.policy(RetryPolicy::default().deadline(secs(8))));
     assert_eq!(
         served_by(call(&stack.layer(primary([Answer::silence()]))).await),
@@ -540,7 +517,7 @@ async fn a_target_that_has_only_become_slower_is_back_in_use_within_minutes() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn one_caller_alone_soon_learns_that_a_few_answers_are_very_slow() {
+async fn one_caller_alone_gets_even_very_slow_answers_from_its_first_target() {
     let provider = primary([]).respond("a", |it| {
         ok().after(secs(if it.number % 25 == 24 { 300 } else { 2 }))
     });
@@ -548,7 +525,7 @@ async fn one_caller_alone_soon_learns_that_a_few_answers_are_very_slow() {
     for number in 0..500 {
         send(&client, numbered(number)).await.unwrap();
     }
-    assert_eq!(provider.calls("b"), 1);
+    assert_eq!(provider.calls("b"), 0);
 }
 
 #[tokio::test(start_paused = true)]

@@ -36,6 +36,7 @@ mod panics;
 mod plugins;
 mod pools;
 mod presets;
+mod reach;
 mod reload;
 mod retry;
 mod rules;

@@ -437,6 +437,8 @@ async fn the_decider_takes_a_call_through_a_pool_as_the_layers_do() {
         Route::default()
             .pool_with(["a", "b"].map(target), listed_order)
             .then(target("c"))
+            // The decider does not know how long each attempt took.
+            .patience(secs(60))
     };
     for (kind, answer) in [
         (Kind::ServerError, status(500)),

@@ -275,6 +275,9 @@ async fn simulate(seed: u64) -> String {
         "the attempt cap was exceeded"
     );
     assert_eq!(provider.open_calls(), 0, "a request was left open");
+    // Probes go on for as long as their layer is there.
+    drop(client);
+    sleep(secs(60)).await;
     for left in limiter
         .handle()
         .targets()
