@@ -160,36 +160,47 @@ async fn a_translated_call_gives_the_text_of_a_direct_one() {
 #[tokio::test]
 #[ignore = "needs llama.cpp"]
 async fn a_stopped_primary_is_routed_around_and_traffic_returns_when_it_goes_on() {
-    let (primary, backup) = (Llama::start(256).await, Llama::start(256).await);
-    let stack = stack_on([primary.provider("primary"), backup.provider("backup")]);
-    let client = stack.client().unwrap();
-    let ask = async |seed: u32| {
-        let mut body = capital(seed.is_multiple_of(2));
-        body["seed"] = seed.into();
-        let request = ModelRequest::json(CHAT, &body)
-            .unwrap()
-            .with_timeout(secs(12));
-        let mut response = send(&client, request).await.unwrap();
-        assert!(text_of(&mut response).await.contains("Paris"));
-        response.target().clone()
-    };
-    let first_choice = ask(0).await;
-    assert_eq!(first_choice.provider(), "primary");
+    for deadline in [None, Some(secs(12))] {
+        let (primary, backup) = (Llama::start(256).await, Llama::start(256).await);
+        let stack = stack_on([primary.provider("primary"), backup.provider("backup")]);
+        let client = stack.client().unwrap();
+        let server = async |stream: bool| {
+            let request = ModelRequest::json(CHAT, &capital(stream)).unwrap();
+            let request = deadline
+                .into_iter()
+                .fold(request, ModelRequest::with_timeout);
+            let mut response = send(&client, request).await.unwrap();
+            assert!(text_of(&mut response).await.contains("Paris"));
+            response.target().provider().to_owned()
+        };
+        assert_eq!(server(false).await, "primary");
 
-    primary.process.signal("STOP");
-    let state = || stack.circuits().status(&first_choice).state;
-    let mut seeds = 1..;
-    while state() == CircuitState::Closed {
-        let served = join_all(seeds.by_ref().take(2).map(ask)).await;
-        assert!(served.iter().all(|target| target.provider() == "backup"));
-        assert!(seeds.start < 12, "the circuit never opened");
+        primary.process.signal("STOP");
+        for stream in [false, true, false, true] {
+            assert_eq!(server(stream).await, "backup");
+        }
+        assert!(stack.health().await.targets[0].is_silent);
+
+        primary.process.signal("CONT");
+        eventually("traffic returns", async || server(false).await == "primary").await;
     }
+}
 
-    primary.process.signal("CONT");
-    eventually("the circuit closes", async || {
-        ask(seeds.next().unwrap()).await;
-        state() == CircuitState::Closed
-    })
-    .await;
-    assert_eq!(ask(99).await, first_choice);
+#[tokio::test]
+#[ignore = "needs llama.cpp"]
+async fn a_healthy_server_with_one_slot_keeps_an_answer_that_takes_a_minute() {
+    let (primary, backup) = (Llama::start(8_192).await, Llama::start(256).await);
+    let client = stack_on([primary.provider("primary"), backup.provider("backup")])
+        .client()
+        .unwrap();
+    let mut body = capital(false);
+    body["max_tokens"] = 8_000.into();
+    // The server ends an answer at the first line break after this time. The grammar lets nothing else end it.
+    body["t_max_predict_ms"] = 60_000.into();
+    body["grammar"] = r#"root ::= "Paris\n" root"#.into();
+
+    let mut response = post(&client, CHAT, &body).await.unwrap();
+    assert_eq!(response.target().provider(), "primary");
+    assert_eq!(response.attempts().len(), 0);
+    assert!(text_of(&mut response).await.starts_with("Paris\nParis\n"));
 }
