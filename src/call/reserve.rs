@@ -9,25 +9,31 @@ use parking_lot::Mutex;
 ///
 /// Most calls never need that clone. Keeping this instead costs one reference count, however deep the
 /// stack is.
-pub(crate) struct Reserve<S, T>(Arc<(Mutex<S>, Arc<T>)>);
+pub(crate) struct Reserve<S, T>(Arc<Parts<S, T>>);
+
+// Every call writes the reference count, so what is only read stays off its cache line.
+#[repr(align(64))]
+struct Parts<S, T> {
+    inner: Mutex<S>,
+    shared: Arc<T>,
+}
 
 impl<S, T> Reserve<S, T> {
     #[inline]
     pub(crate) fn new(inner: S, shared: Arc<T>) -> Self {
-        Self(Arc::new((Mutex::new(inner), shared)))
+        let inner = Mutex::new(inner);
+        Self(Arc::new(Parts { inner, shared }))
     }
 
     pub(crate) fn shared(&self) -> &T {
-        let (_, shared) = &*self.0;
-        shared
+        &self.0.shared
     }
 
     pub(crate) fn clone_inner(&self) -> S
     where
         S: Clone,
     {
-        let (inner, _) = &*self.0;
-        inner.lock().clone()
+        self.0.inner.lock().clone()
     }
 }
 

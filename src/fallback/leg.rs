@@ -22,6 +22,8 @@ pub(super) struct Leg<S: Service<ModelRequest<P>>, P> {
     pub visit: Visit,
     pub record: Record,
     pub wait: Wait,
+    /// Whether the record counts it among the calls that wait for the target.
+    is_waiting: bool,
     /// How the request for this target may be repeated, once that has been asked.
     pub repeat: Option<Repeat>,
     /// Oldest first. Empty until the visit may start, and once it has its answer.
@@ -52,11 +54,11 @@ pub(super) enum Change {
 
 impl<S: Service<ModelRequest<P>>, P> Leg<S, P> {
     pub(super) fn new(visit: Visit, record: Record, wait: Wait) -> Self {
-        record.lock().call_came();
         Self {
             visit,
             record,
             wait,
+            is_waiting: false,
             repeat: None,
             attempts: Vec::new(),
             failure: None,
@@ -65,6 +67,14 @@ impl<S: Service<ModelRequest<P>>, P> Leg<S, P> {
             next_review: visit.not_before,
             answer: None,
         }
+    }
+
+    /// Comes to the target, and says whether that is silent.
+    pub(super) fn arrive(&mut self, now: Instant) -> bool {
+        self.is_waiting = true;
+        let mut target = self.record.lock();
+        target.call_came(now);
+        target.is_silent(now)
     }
 
     pub(super) fn has_started(&self) -> bool {
@@ -167,6 +177,8 @@ where
         }
         self.wait.learn_from_answer(&mut target, is_copy);
         self.wait.settle_copies(&mut target, !is_copy, now);
+        target.call_left();
+        self.is_waiting = false;
         drop(target);
         self.attempts.clear();
         self.next_review = None;
@@ -176,6 +188,8 @@ where
 
 impl<S: Service<ModelRequest<P>>, P> Drop for Leg<S, P> {
     fn drop(&mut self) {
-        self.record.lock().call_left();
+        if self.is_waiting {
+            self.record.lock().call_left();
+        }
     }
 }

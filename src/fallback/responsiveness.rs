@@ -83,9 +83,12 @@ impl Responsiveness {
         }
     }
 
-    pub(super) fn call_came(&mut self) {
+    pub(super) fn call_came(&mut self, now: Instant) {
         self.waiting += 1;
         self.add_to_allowance(COPY_SHARE);
+        if let Some(probing) = &mut self.probing {
+            probing.wanted_at = now;
+        }
     }
 
     pub(super) fn call_left(&mut self) {
@@ -150,13 +153,6 @@ impl Responsiveness {
 
     pub(super) fn is_silent(&self, now: Instant) -> bool {
         self.silent_at().is_some_and(|at| now >= at)
-    }
-
-    /// Keeps the probes going, since a call has come for the target.
-    pub(super) fn want(&mut self, now: Instant) {
-        if let Some(probing) = &mut self.probing {
-            probing.wanted_at = now;
-        }
     }
 
     /// Begins a round of probes, unless one is under way or has only just begun and failed.

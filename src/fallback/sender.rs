@@ -84,12 +84,8 @@ where
 
     /// Sends a leg's first attempt, unless its target is silent and `may_skip`.
     pub(super) fn start(&self, leg: &mut Leg<S, P>, may_skip: bool, inner: &mut S, now: Instant) {
-        let mut target = leg.record.lock();
-        target.want(now);
-        let is_skipped = may_skip && target.is_silent(now);
-        drop(target);
-
-        let attempt = if is_skipped {
+        let is_silent = leg.arrive(now);
+        let attempt = if is_silent && may_skip {
             let message = "the target does not answer probes";
             let refusal = ModelError::refusal(Kind::Timeout, "target_silent", message);
             let request = self.original.clone_for(self.target(&leg.visit));

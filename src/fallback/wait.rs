@@ -245,7 +245,7 @@ mod tests {
     fn quick(now: Instant) -> Responsiveness {
         let mut target = Responsiveness::default();
         for _ in 0..100 {
-            target.call_came();
+            target.call_came(now);
             target.answered(Shape::Whole, now - 2 * SECOND, now);
         }
         target

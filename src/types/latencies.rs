@@ -11,8 +11,7 @@ pub(crate) const MEMORY: Duration = Duration::from_secs(30 * 60);
 /// The median follows changes sooner. It is taken over this many answers, as far as they are this recent.
 const MEDIAN_WINDOW: usize = 50;
 const MEDIAN_MEMORY: Duration = Duration::from_secs(5 * 60);
-/// Once there are this many answers, the figures are worked out after each as many more, or after this time.
-const BATCH: usize = 20;
+/// The figures are worked out again after this time, or once a quarter of the answers are new.
 const BATCH_TIME: Duration = Duration::from_secs(1);
 
 /// A figure that rests on only this many answers may well be half of the true one.
@@ -67,7 +66,7 @@ impl Latencies {
         let is_fresh = self
             .usual
             .is_some_and(|(_, as_of)| now < as_of + BATCH_TIME);
-        if !is_fresh || self.recent.len() <= BATCH || self.added_since == BATCH {
+        if !is_fresh || self.added_since * 4 >= self.recent.len() {
             self.usual = Some((self.summarise(now), now));
             self.added_since = 0;
         }

@@ -20,6 +20,8 @@ use sha2::{Digest, Sha256};
 #[serde(from = "Name", into = "Name")]
 pub struct Target(Arc<Inner>);
 
+// Every call writes the reference count, so what is only read stays off its cache line.
+#[repr(align(64))]
 struct Inner {
     name: Name,
     hash: u64,
