@@ -276,7 +276,7 @@ impl<P> Replay<'_, P> {
         self.count(attempt.sent);
         match attempt.action {
             Action::Retried(delay) => {
-                self.retries.record(attempt.kind, delay);
+                self.retries.record_backoff(attempt.kind, delay);
                 self.now = later(self.started, self.elapsed().saturating_add(delay));
             }
             Action::Mended => {}

@@ -63,8 +63,10 @@ pub(crate) struct Ticket {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Need {
     Ordinary,
-    /// It has no other. It may probe after the shortest period, even while another probe is out.
+    /// Its others are down too. It may probe after the shortest period, even while another probe is out.
     LastResort,
+    /// It has no other, and may probe as soon as that.
+    SoleTarget,
 }
 
 /// A circuit's refusal.
@@ -164,7 +166,7 @@ impl Circuit {
 
     /// Whether a call would be admitted.
     pub(crate) fn check(&self, need: Need, now: Instant) -> Result<(), Shut> {
-        let is_last_resort = need == Need::LastResort;
+        let is_last_resort = need != Need::Ordinary;
         let earliest = self.earliest_probe.unwrap_or(now);
         match self.phase {
             Phase::Open { until } => {

@@ -43,7 +43,8 @@ impl Permit {
             .map(|http| http.body().clone())
             .unwrap_or_default();
         let need = match request.alternatives() {
-            Some(alternatives) if alternatives.max_wait().is_none() => Need::LastResort,
+            Some(alternatives) if alternatives.is_sole_target() => Need::SoleTarget,
+            Some(alternatives) if alternatives.takes_turns() => Need::LastResort,
             _ => Need::Ordinary,
         };
         let (ticket, proof) = admit(&shared, &body, need, request.call())?;
@@ -89,6 +90,10 @@ impl Permit {
         let now = Instant::now();
         let settings = &self.shared.settings;
         let effect = settings.effect(error);
+        if effect != Effect::None {
+            state.is_held_by_limiter =
+                matches!(error.resume(), Resume::InQueue(_) | Resume::AfterProbe(_));
+        }
         let is_spent = effect == Effect::SetAside && error.kind() == Kind::QuotaExhausted;
         if let Some(reset) = error
             .retry_after()
@@ -144,7 +149,9 @@ fn admit(
     let mut state = shared.state.lock();
     let before = state.circuit.state();
     let proof = (before != CircuitState::Closed).then(|| state.evidence.proof_needed());
-    if before != CircuitState::Closed && !state.evidence.suspects(body, call) {
+    // The limiter's queue spares the target as a circuit does, and keeps the call's place too.
+    let waits_in_queue = need == Need::SoleTarget && state.is_held_by_limiter;
+    if before != CircuitState::Closed && (waits_in_queue || !state.evidence.suspects(body, call)) {
         return Ok((state.circuit.admit_unsuspected(), proof));
     }
     let ticket = state.circuit.admit(need, Instant::now).map_err(|shut| {

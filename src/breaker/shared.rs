@@ -57,6 +57,8 @@ pub(super) struct TargetState {
     pub last_success: Option<Success>,
     /// The failure that last opened the circuit.
     pub cause: Option<ModelError>,
+    /// A limiter below took its last failure for a throttle, and so holds calls back for as long as it must.
+    pub is_held_by_limiter: bool,
     /// The id of the fleet's last notice that was sent or acted on.
     pub last_notice: u64,
 }

@@ -62,6 +62,11 @@ impl Alternatives {
         self.takes_turns
     }
 
+    /// Whether the call has no other target to go to, now or later.
+    pub fn is_sole_target(self) -> bool {
+        self.max_wait_millis.is_none() && !self.takes_turns
+    }
+
     /// Says in what time the next target nearly always answers.
     #[inline]
     #[must_use]

@@ -7,7 +7,8 @@ use tokio::time::Instant;
 use super::event::Observer;
 use super::scope::Scope;
 
-/// A call's rank in a limiter's queue. Each rank is worth 30 seconds of waiting, so none starves.
+/// A call's rank in a limiter's queue. Higher ranks go first, but at least one turn in ten goes to the call that has
+/// waited longest, so none starves.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
     /// Somebody is waiting for it.

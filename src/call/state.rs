@@ -238,11 +238,16 @@ impl Call {
         self.0.state.lock().chosen_deadline(self.0.started)
     }
 
-    /// Says that the target which the call waits for answered somebody at this time. The default timeout and the
-    /// default deadline then count from it.
+    /// Says that the target which the call waits for answered somebody at this time. The default timeout, the
+    /// default deadline and the time for which an outage is waited out then count from it.
     pub fn heard_from_target(&self, at: Instant) {
         let heard_at = &mut self.0.state.lock().heard_at;
         *heard_at = Some(at).max(*heard_at);
+    }
+
+    /// The latest time that [`heard_from_target`](Self::heard_from_target) was given.
+    pub fn last_heard_from_target(&self) -> Option<Instant> {
+        self.0.state.lock().heard_at
     }
 
     /// When a request that left at this time has waited too long for its answer, if the application has set no

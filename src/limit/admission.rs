@@ -2,14 +2,13 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
 use super::cost::NOTHING;
 use super::limiter::Limiter;
-use super::permit::Permit;
+use super::permit::{Holder, Permit};
 use super::queue::{Demand, WaiterKey};
 use super::room::CallKey;
 use super::sharing::{Lease, claims};
@@ -20,9 +19,6 @@ use crate::types::error::ModelError;
 use crate::types::target::Target;
 use crate::types::time::later;
 use crate::types::usage::Estimate;
-
-/// What one step of priority is worth in waiting time.
-const PRIORITY_STEP: Duration = Duration::from_secs(30);
 
 pub(super) type FuturePermit = BoxFuture<'static, Result<Permit, ModelError>>;
 
@@ -43,13 +39,13 @@ pub(super) fn apply_for_permit<P: 'static>(
     if shared.is_none() && limiter.settings.fleet.is_none() {
         let mut state = limiter.lock();
         let cost = state.queue.room.cost(estimate, now)?;
-        if let Some(key) = state.queue.try_admit(cost, now) {
+        if let Some(key) = state.queue.try_admit(cost, request.call().id(), now) {
             state.queue.room.send(key, now);
             drop(state);
             return Ok(Admission::Now(Permit::new(
                 limiter,
                 key,
-                input_to_learn_from(request.call(), estimate),
+                holder_of(request, estimate),
             )));
         }
     }
@@ -67,8 +63,12 @@ pub(super) fn apply_for_permit<P: 'static>(
     })))
 }
 
-fn input_to_learn_from(call: &Call, estimate: Estimate) -> Option<u32> {
-    (!call.is_probe()).then_some(estimate.input)
+fn holder_of<P: 'static>(request: &mut ModelRequest<P>, estimate: Estimate) -> Holder {
+    let alternatives = request.alternatives().unwrap_or_default();
+    Holder {
+        estimated_input: (!request.is_probe()).then_some(estimate.input),
+        has_no_backup: alternatives.is_sole_target() && !request.is_probe(),
+    }
 }
 
 /// A call that may have to wait.
@@ -76,6 +76,7 @@ struct Applicant {
     call: Call,
     target: Target,
     estimate: Estimate,
+    holder: Holder,
     /// Its cost is each limiter's to work out.
     demand: Demand,
 }
@@ -100,7 +101,8 @@ impl Applicant {
             cost: NOTHING,
             call_id: call.id(),
             tenant: call.tenant(),
-            arrival: call.started() + PRIORITY_STEP * request.priority() as u32,
+            priority: request.priority(),
+            arrival: call.started(),
             is_first_try: call.attempts_sent() == 0,
             give_up_at: moves_on_at
                 .into_iter()
@@ -112,6 +114,7 @@ impl Applicant {
             call,
             target: request.target().clone(),
             estimate,
+            holder: holder_of(request, estimate),
             demand,
         }
     }
@@ -120,11 +123,11 @@ impl Applicant {
         let now = Instant::now();
         let mut state = limiter.lock();
         let cost = state.queue.room.cost(self.estimate, now)?;
-        if let Some(key) = state.queue.try_admit(cost, now) {
+        if let Some(key) = state.queue.try_admit(cost, self.call.id(), now) {
             return Ok(Entry::Admitted(Permit::new(
                 limiter.clone(),
                 key,
-                input_to_learn_from(&self.call, self.estimate),
+                self.holder,
             )));
         }
         let (key, expected) = state.queue.join(
@@ -154,11 +157,9 @@ impl Applicant {
         loop {
             let mut permit = match entry {
                 Entry::Admitted(permit) => permit,
-                Entry::Queued(in_queue) => Permit::new(
-                    limiter.clone(),
-                    in_queue.admitted().await?,
-                    input_to_learn_from(&self.call, self.estimate),
-                ),
+                Entry::Queued(in_queue) => {
+                    Permit::new(limiter.clone(), in_queue.admitted().await?, self.holder)
+                }
             };
             let Some((fleet, reservation)) = limiter
                 .settings
@@ -205,6 +206,11 @@ impl InQueue {
         let key = self.key.expect("it has a place until now");
         let result = poll_fn(|cx| self.limiter.poll_waiter(key, cx.waker())).await;
         self.key = None;
+        if result.is_err()
+            && let Some(since) = self.limiter.lock().queue.room.pacer.throttled_since()
+        {
+            self.call.heard_from_target(since);
+        }
         result
     }
 }

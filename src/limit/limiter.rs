@@ -12,6 +12,7 @@ use super::queue::{Queue, WaiterKey};
 use super::room::CallKey;
 use super::settings::Settings;
 use crate::types::error::ModelError;
+use crate::types::kind::Kind;
 use crate::types::kind_defaults::Pause;
 use crate::types::time::Alarm;
 
@@ -104,6 +105,16 @@ impl Limiter {
             });
         }
         standing
+    }
+
+    /// Whether a failure is an overload that may be the target's way to throttle, as a 503 is nginx's and HAProxy's.
+    pub(super) fn is_slowed_by_overload(&self, error: &ModelError) -> bool {
+        let is_turned_off = self.settings.pauses.get(&Kind::Overloaded) == Some(&false);
+        error.kind() == Kind::Overloaded
+            && !error.is_refusal()
+            && error.shows_nothing_ran()
+            && !self.is_group
+            && !is_turned_off
     }
 
     /// Whether a failure holds back the target's other callers.

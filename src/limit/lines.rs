@@ -3,6 +3,9 @@
 //! This is fair queueing. Each tenant has a count of what it has been served, and the one with the lowest goes
 //! next. A tenant that joins starts from the count of the one being served, so it neither waits behind a backlog
 //! nor saves up turns. Its count is forgotten when its line is empty, so it pays for its first call on joining.
+//!
+//! Within a tenant's line, calls go by priority and then by arrival. So that none starves, the call that has waited
+//! longest is passed over only [`MOST_OVERTAKEN`] times in a row.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
@@ -11,13 +14,17 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::cost::{Cost, NOTHING, difference, scaled, sum};
+use crate::call::settings::Priority;
+
+const MOST_OVERTAKEN: u32 = 9;
 
 pub(super) type Tenant = Option<Arc<str>>;
 
 /// A call's place in its tenant's line. The fields compare in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Place {
-    /// When the call began, moved back by its priority. A retry keeps it.
+    pub priority: Priority,
+    /// When the call began. A retry keeps it.
     pub arrival: Instant,
     pub is_first_try: bool,
     pub call_id: u64,
@@ -28,6 +35,14 @@ pub(super) struct Place {
 #[derive(Debug)]
 struct Line {
     served: u64,
+    /// The calls of each priority, from the highest on.
+    ranks: [Rank; 3],
+    /// The turns in a row that have not gone to the call that has waited longest.
+    overtaken: u32,
+}
+
+#[derive(Debug, Default)]
+struct Rank {
     /// Each waiter's key, and the sum of their costs.
     places: BTreeMap<Place, usize>,
     cost: Cost,
@@ -61,12 +76,13 @@ impl Lines {
             self.turns.insert((served, tenant.clone()));
             Line {
                 served,
-                places: BTreeMap::new(),
-                cost: NOTHING,
+                ranks: Default::default(),
+                overtaken: 0,
             }
         });
-        line.places.insert(place, key);
-        line.cost = sum(line.cost, cost);
+        let rank = &mut line.ranks[place.priority as usize];
+        rank.places.insert(place, key);
+        rank.cost = sum(rank.cost, cost);
         self.cost = sum(self.cost, cost);
         self.len += 1;
     }
@@ -75,9 +91,10 @@ impl Lines {
         let Some(line) = self.by_tenant.get_mut(tenant) else {
             return;
         };
-        line.places.remove(&place);
-        line.cost = difference(line.cost, cost);
-        if line.places.is_empty() {
+        let rank = &mut line.ranks[place.priority as usize];
+        rank.places.remove(&place);
+        rank.cost = difference(rank.cost, cost);
+        if line.firsts().next().is_none() {
             self.turns.remove(&(line.served, tenant.clone()));
             self.by_tenant.remove(tenant);
         }
@@ -91,8 +108,16 @@ impl Lines {
     }
 
     /// Counts a call that is about to leave its line as served.
-    pub(super) fn charge(&mut self, tenant: &Tenant, weight: u64) {
+    pub(super) fn charge(&mut self, tenant: &Tenant, place: Place, weight: u64) {
         if let Some(line) = self.by_tenant.get_mut(tenant) {
+            let is_of_oldest_rank = line
+                .oldest()
+                .is_some_and(|oldest| oldest.priority == place.priority);
+            line.overtaken = if is_of_oldest_rank {
+                0
+            } else {
+                line.overtaken + 1
+            };
             self.turns.remove(&(line.served, tenant.clone()));
             self.level = line.served;
             line.served = line.served.saturating_add(weight);
@@ -103,7 +128,7 @@ impl Lines {
     /// The key of the call whose turn it is. With `after`, the next other call behind that place, if any is.
     pub(super) fn next(&self, after: Option<Place>) -> Option<usize> {
         let (_, tenant) = self.turns.first()?;
-        let places = &self.by_tenant[tenant].places;
+        let places = &self.by_tenant[tenant].next_rank()?.places;
         let behind = after.and_then(|place| {
             places
                 .range((
@@ -121,11 +146,9 @@ impl Lines {
     /// About what will be served before a call that joins at this place.
     pub(super) fn cost_ahead(&self, tenant: &Tenant, place: Place, cost: Cost) -> Cost {
         let own = self.by_tenant.get(tenant);
-        let own_ahead = own.map_or(NOTHING, |line| {
-            scaled(line.cost, line.share_ahead_of(place))
-        });
+        let own_ahead = own.map_or(NOTHING, |line| line.cost_ahead_of(place));
         let others = self.by_tenant.len() - usize::from(own.is_some());
-        let others_waiting = difference(self.cost, own.map_or(NOTHING, |line| line.cost));
+        let others_waiting = difference(self.cost, own.map_or(NOTHING, Line::cost));
         let others_turns = scaled(sum(own_ahead, cost), others as f64);
         std::array::from_fn(|resource| {
             own_ahead[resource] + others_turns[resource].min(others_waiting[resource])
@@ -134,6 +157,42 @@ impl Lines {
 }
 
 impl Line {
+    /// The first place of each priority that has a call waiting, from the highest on.
+    fn firsts(&self) -> impl Iterator<Item = &Place> {
+        self.ranks
+            .iter()
+            .filter_map(|rank| rank.places.keys().next())
+    }
+
+    fn oldest(&self) -> Option<&Place> {
+        self.firsts().min_by_key(|place| place.arrival)
+    }
+
+    fn next_rank(&self) -> Option<&Rank> {
+        let next = if self.overtaken >= MOST_OVERTAKEN {
+            self.oldest()
+        } else {
+            self.firsts().next()
+        };
+        Some(&self.ranks[next?.priority as usize])
+    }
+
+    fn cost(&self) -> Cost {
+        total(&self.ranks)
+    }
+
+    fn cost_ahead_of(&self, place: Place) -> Cost {
+        let own = &self.ranks[place.priority as usize];
+        let of_higher = total(&self.ranks[..place.priority as usize]);
+        sum(of_higher, scaled(own.cost, own.share_ahead_of(place)))
+    }
+}
+
+fn total(ranks: &[Rank]) -> Cost {
+    ranks.iter().map(|rank| rank.cost).fold(NOTHING, sum)
+}
+
+impl Rank {
     /// Counting would take a walk along the line, so arrivals are taken to be evenly spread in time.
     fn share_ahead_of(&self, place: Place) -> f64 {
         let Some((first, last)) = self
@@ -163,6 +222,7 @@ mod tests {
         let arrival = Instant::now();
         let tenant = |key: usize| Some(Arc::from(if key < 6 { "light" } else { "heavy" }));
         let place = |key: usize| Place {
+            priority: Priority::Normal,
             arrival,
             is_first_try: true,
             call_id: key as u64,
@@ -173,7 +233,7 @@ mod tests {
         (0..8).for_each(|key| lines.insert(&tenant(key), place(key), key, NOTHING, weight(key)));
         let order = std::iter::from_fn(|| {
             let key = lines.next(None)?;
-            lines.charge(&tenant(key), weight(key));
+            lines.charge(&tenant(key), place(key), weight(key));
             lines.remove(&tenant(key), place(key), NOTHING);
             Some(key)
         });

@@ -10,7 +10,8 @@ use super::limiter::Limiter;
 use super::meters::Reservation;
 use super::pacing::pacer::Advice;
 use super::pacing::verdicts::{Sent, Throttle};
-use super::room::{Admitted, CallKey, Room};
+use super::queue::Queue;
+use super::room::{Admitted, CallKey};
 use super::sharing::Lease;
 use crate::call::alternatives::MAX_QUEUE_WAIT;
 use crate::call::attempt::{AttemptHandle, Guard};
@@ -30,10 +31,18 @@ pub(super) struct Permit {
     limiter: Arc<Limiter>,
     /// `None` once the room is given back.
     key: Option<CallKey>,
-    /// `None` for a probe, whose usage is unlike that of any caller's request.
-    estimated_input: Option<u32>,
+    holder: Holder,
     /// Most calls hold nothing more.
     more: Option<Box<More>>,
+}
+
+/// What the limiter needs to know of a request when it ends.
+#[derive(Clone, Copy)]
+pub(super) struct Holder {
+    /// `None` for a probe, whose usage is unlike that of any caller's request.
+    pub estimated_input: Option<u32>,
+    /// Its call has no other target, so it takes an overload for a throttle.
+    pub has_no_backup: bool,
 }
 
 #[derive(Default)]
@@ -45,11 +54,11 @@ struct More {
 }
 
 impl Permit {
-    pub(super) fn new(limiter: Arc<Limiter>, key: CallKey, estimated_input: Option<u32>) -> Self {
+    pub(super) fn new(limiter: Arc<Limiter>, key: CallKey, holder: Holder) -> Self {
         Self {
             limiter,
             key: Some(key),
-            estimated_input,
+            holder,
             more: None,
         }
     }
@@ -87,26 +96,31 @@ impl Permit {
         };
         let succeeded = failure.is_none() && matches!(ending, Ending::Finished { .. });
         let mut state = self.limiter.lock();
-        let room = &mut state.queue.room;
+        let queue = &mut state.queue;
         let Admitted {
             reservation, sent, ..
-        } = room.calls.remove(key);
+        } = queue.room.calls.remove(key);
 
         let mut pause = None;
+        let mut was_overloaded = false;
         match (sent, failure) {
-            (None, _) => room.pacer.withdraw(),
+            (None, _) => queue.room.pacer.withdraw(),
             (Some(sent), Some((call, error))) => {
-                pause = self.learn_from_failure(room, sent, ending, call, error);
+                pause = self.learn_from_failure(queue, sent, ending, call, error);
+                was_overloaded = error.kind() == Kind::Overloaded && !error.is_refusal();
             }
             (Some(sent), None) => {
-                room.pacer.ended(sent, ending != Ending::NotSent);
+                queue.room.pacer.ended(sent, ending != Ending::NotSent);
                 if succeeded {
-                    room.billing.succeeded(sent.at);
+                    queue.room.billing.succeeded(sent.at);
                 }
             }
         }
-        if let Some((estimated_input, usage)) = self.estimated_input.zip(ending.usage()) {
-            room.estimator.learn(estimated_input, usage);
+        if let Some((estimated_input, usage)) = self.holder.estimated_input.zip(ending.usage()) {
+            queue.room.estimator.learn(estimated_input, usage);
+        }
+        if was_overloaded {
+            state.queue.refuse_all_in_outage(Instant::now());
         }
         let used = settled_cost(reservation.cost, ending);
         if used != reservation.cost || state.queue.depth() > 0 {
@@ -130,24 +144,27 @@ impl Permit {
     /// Tells the pacer of a failure, and the failed call what to do. Returns the pause that it sets, if any.
     fn learn_from_failure(
         &self,
-        room: &mut Room,
+        queue: &mut Queue,
         sent: Sent,
         ending: Ending,
         call: &Call,
         error: &mut ModelError,
     ) -> Option<Duration> {
         let now = Instant::now();
+        let tokens_are_short = queue.depth() > 0 && queue.room.meters.counts_tokens();
+        let room = &mut queue.room;
         let is_billing = error.kind() == Kind::QuotaExhausted
             && !error.is_refusal()
             && error.retry_after().is_none();
         if is_billing && room.billing.denied(now) {
             error.overturn(Kind::RateLimited);
         }
-        if !self.limiter.pauses_for(error) {
+        let is_overload = self.holder.has_no_backup && self.limiter.is_slowed_by_overload(error);
+        if !is_overload && !self.limiter.pauses_for(error) {
             room.pacer.ended(sent, ending != Ending::NotSent);
             return None;
         }
-        let is_rate_limit = error.kind().defaults().pause == Pause::Always;
+        let is_rate_limit = is_overload || error.kind().defaults().pause == Pause::Always;
         let is_here = |attempt: &&Attempt| attempt.sent && Some(&attempt.target) == error.target();
         let tries_here = call.attempts().iter().filter(is_here).count() as u32;
         let throttle = Throttle {
@@ -161,10 +178,13 @@ impl Permit {
             cause: error.summary(),
         };
         let advice = room.pacer.throttled(sent, throttle);
+        if is_overload {
+            call.heard_from_target(room.pacer.throttled_since().unwrap_or(now));
+        }
 
         let is_excused = is_rate_limit
             && advice != Advice::BackOff
-            && room.pacer.throttled_for(now) < MAX_QUEUE_WAIT;
+            && (is_overload || room.pacer.throttled_for(now) < MAX_QUEUE_WAIT);
         if is_excused {
             call.excuse_request();
         }
@@ -172,12 +192,20 @@ impl Permit {
         let by_itself = Resume::AfterProbe(Some(error.retry_after().unwrap_or_default()));
         let resume = match advice {
             Advice::Queue(wait) => Resume::InQueue(wait),
-            Advice::Probe if is_excused => by_itself,
-            Advice::Probe => Resume::Never,
-            Advice::BackOff => room
-                .pacer
-                .save_up_for(sent.size, tries_here, now)
-                .map_or(by_itself, Resume::InQueue),
+            Advice::BackOffExcused if is_excused => by_itself,
+            Advice::BackOffExcused => Resume::Never,
+            Advice::BackOff => {
+                match room
+                    .pacer
+                    .time_to_save_up(sent.size, tries_here, tokens_are_short, now)
+                {
+                    Some(wait) => {
+                        room.hold(now + wait);
+                        Resume::InQueue(wait)
+                    }
+                    None => by_itself,
+                }
+            }
         };
         if !error.forbids_retry() {
             error.set_resume(Some(resume));

@@ -8,8 +8,9 @@
 //!
 //! - it could not start within that bound;
 //! - the provider states a wait of more than 2 minutes;
-//! - a limit over a long window, such as a day, has no room for it within 5 minutes; or
-//! - no call has been accepted for 5 minutes.
+//! - a limit over a long window, such as a day, has no room for it within 5 minutes;
+//! - no call has been accepted for 5 minutes; or
+//! - an overload has lasted for some seconds, and another trial has failed. Retry may then send it back.
 
 use std::collections::BTreeSet;
 use std::task::{Poll, Waker};
@@ -27,12 +28,16 @@ use super::pacing::pacer::Entrance;
 use super::refusals;
 use super::room::{CallKey, Room};
 use crate::call::alternatives::{MAX_QUEUE_WAIT, MAX_STATED_WAIT};
+use crate::call::settings::Priority;
 use crate::types::error::ModelError;
+use crate::types::kind::Kind;
 use crate::types::time::seconds;
 
 const MAX_QUEUED: usize = 250_000;
 /// Room that its waiter has not come for by then goes to the next in line.
 const COLLECTION_TIME: Duration = Duration::from_secs(1);
+/// Overloads that last for this long are an outage, and no longer a way to throttle.
+const OUTAGE: Duration = Duration::from_secs(4);
 /// The most seconds that a wait for a free slot is guessed to take.
 const LONGEST_SLOT_GUESS: f64 = 60.0;
 
@@ -42,6 +47,7 @@ pub(super) struct Demand {
     pub cost: Cost,
     pub call_id: u64,
     pub tenant: Tenant,
+    pub priority: Priority,
     pub arrival: Instant,
     pub is_first_try: bool,
     /// The time by which it must have left the queue, if its caller or its route has set one.
@@ -83,8 +89,9 @@ pub(super) struct Queue {
     last_number: u64,
     /// When a call was last admitted, or else the first one joined.
     moved_at: Instant,
-    /// The place of the last probe. The next comes from behind it, so that no one request speaks for all.
-    last_probe: Option<Place>,
+    /// The place of the last trial of a provider that is shut. The next comes from behind it, so that no one request
+    /// speaks for all.
+    last_trial: Option<Place>,
 }
 
 impl Queue {
@@ -97,7 +104,7 @@ impl Queue {
             uncollected: BTreeSet::new(),
             last_number: 0,
             moved_at: now,
-            last_probe: None,
+            last_trial: None,
         }
     }
 
@@ -107,8 +114,8 @@ impl Queue {
 
     /// Admits a call at once, if nobody is waiting and there is room.
     #[inline]
-    pub(super) fn try_admit(&mut self, cost: Cost, now: Instant) -> Option<CallKey> {
-        let can_go = self.depth() == 0 && self.room.opening(cost, now).has_come(now);
+    pub(super) fn try_admit(&mut self, cost: Cost, call_id: u64, now: Instant) -> Option<CallKey> {
+        let can_go = self.depth() == 0 && self.room.opening(cost, call_id, now).has_come(now);
         can_go.then(|| self.room.admit(cost, Entrance::Straight, now))
     }
 
@@ -120,6 +127,7 @@ impl Queue {
     ) -> Result<(WaiterKey, Duration), ModelError> {
         self.last_number += 1;
         let place = Place {
+            priority: demand.priority,
             arrival: demand.arrival,
             is_first_try: demand.is_first_try,
             call_id: demand.call_id,
@@ -128,7 +136,7 @@ impl Queue {
         let ahead = self.lines.cost_ahead(&demand.tenant, place, demand.cost);
         let mut expected = self.room.expected_wait(demand.cost, ahead, now);
         if demand.has_other_target && self.room.pacer.pause(now).is_some() {
-            // A door that has been shut for long is likely to stay so.
+            // A provider that has been shut for long is likely to stay so.
             expected = expected.max(self.room.pacer.throttled_for(now));
         }
 
@@ -188,6 +196,20 @@ impl Queue {
         self.waiters.remove(key);
     }
 
+    /// Refuses every call in line, if a trial has just shown that an outage goes on.
+    pub(super) fn refuse_all_in_outage(&mut self, now: Instant) {
+        let pacer = &self.room.pacer;
+        let pause = pacer
+            .pause(now)
+            .filter(|_| pacer.throttled_for(now) >= OUTAGE);
+        let Some(refusal) = pause.map(|(_, cause)| refusals::still_overloaded(cause)) else {
+            return;
+        };
+        while let Some(key) = self.lines.next(None) {
+            self.settle(key, Standing::Refused(refusal.clone()));
+        }
+    }
+
     /// Wakes the next in line, though nothing has changed for it.
     pub(super) fn wake_next(&self) {
         if let Some(key) = self.lines.next(None) {
@@ -225,13 +247,13 @@ impl Queue {
         self.room.meters.forget_stale(now);
         loop {
             self.room.pacer.judge(now);
-            let is_probe = self.room.pacer.pause(now).is_some();
-            self.last_probe.take_if(|_| !is_probe);
-            let key = self.lines.next(self.last_probe)?;
-            let cost = self.waiters[key].demand.cost;
-            let opening = self.room.opening(cost, now);
+            let is_trial = self.room.pacer.pause(now).is_some();
+            self.last_trial.take_if(|_| !is_trial);
+            let key = self.lines.next(self.last_trial)?;
+            let Demand { cost, call_id, .. } = self.waiters[key].demand;
+            let opening = self.room.opening(cost, call_id, now);
             if opening.has_come(now) {
-                self.last_probe = is_probe.then_some(self.waiters[key].place);
+                self.last_trial = is_trial.then_some(self.waiters[key].place);
                 self.admit(key, now);
             } else if let Err(error) = self.check_hope(cost, NOTHING, now) {
                 self.settle(key, Standing::Refused(error));
@@ -248,7 +270,8 @@ impl Queue {
             is_first_try,
             ..
         } = &self.waiters[key].demand;
-        self.lines.charge(tenant, self.room.weight(*cost));
+        self.lines
+            .charge(tenant, self.waiters[key].place, self.room.weight(*cost));
         let entry = if *is_first_try {
             Entrance::Queued
         } else {
@@ -298,7 +321,9 @@ impl Queue {
 
     fn stalled_since(&self, now: Instant) -> Instant {
         match self.room.pacer.pause(now) {
-            // Probes move the queue, and serve nobody.
+            // Retry bounds the wait for an outage.
+            Some((_, cause)) if cause.kind() == Kind::Overloaded => now,
+            // Trials move the queue, and serve nobody.
             Some(_) => now - self.room.pacer.throttled_for(now),
             None => self.moved_at,
         }
@@ -380,7 +405,7 @@ mod tests {
             &Limits::default().requests(Rate::per_minute(60).burst(1)),
             now,
         );
-        assert!(queue.try_admit(CALL, now).is_some());
+        assert!(queue.try_admit(CALL, 0, now).is_some());
         queue
     }
 
@@ -389,6 +414,7 @@ mod tests {
             cost: CALL,
             call_id: 0,
             tenant: None,
+            priority: Priority::Normal,
             arrival,
             is_first_try: true,
             give_up_at,

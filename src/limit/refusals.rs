@@ -15,6 +15,14 @@ pub(super) fn paused(left: Duration, kind: Kind) -> ModelError {
         .postponed(left <= MAX_STATED_WAIT)
 }
 
+/// Hands a call back to Retry, which knows how long an outage is worth waiting out.
+pub(super) fn still_overloaded(cause: &ModelError) -> ModelError {
+    ModelError::refusal(cause.kind(), "target_paused", "the target is paused")
+        .because(Some(cause))
+        .with_resume(Resume::AfterProbe(Some(Duration::ZERO)))
+        .postponed(true)
+}
+
 pub(super) fn wait_too_long(expected: Duration) -> ModelError {
     let message = format!("the limit leaves no room for about {}", rounded(expected));
     ModelError::refusal(Kind::RateLimited, "queue_wait_too_long", message)

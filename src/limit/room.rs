@@ -37,7 +37,7 @@ pub(super) struct Room {
     pub pacer: Pacer,
     pub billing: BillingVerdict,
     pub calls: Slab<Admitted>,
-    /// Set while a fleet's store makes an admitted call wait.
+    /// Set while a fleet's store makes an admitted call wait, or room is saved up for a large request.
     held_until: Option<Instant>,
 }
 
@@ -65,7 +65,7 @@ impl Room {
 
     /// When a call of this cost can go, if nobody is ahead of it.
     #[inline]
-    pub(super) fn opening(&mut self, cost: Cost, now: Instant) -> Opening {
+    pub(super) fn opening(&mut self, cost: Cost, call_id: u64, now: Instant) -> Opening {
         self.pacer.judge(now);
         if !self.meters.has_slot(self.calls.len()) {
             return Opening::WhenACallEnds;
@@ -75,7 +75,7 @@ impl Room {
             .wait(self.estimator.less_cached(cost), NOTHING, Windows::All, now);
         let refilled_at = (!refill.is_zero()).then(|| later(now, refill));
         Opening::from(refilled_at.max(self.held_until))
-            .max(self.pacer.opening(self.calls.len() as u32))
+            .max(self.pacer.opening(self.calls.len() as u32, call_id))
     }
 
     /// About how long a call must wait once `ahead` has been served.

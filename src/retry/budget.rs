@@ -3,6 +3,9 @@
 //! Each request adds a fraction of a retry to a token bucket, and each retry takes a whole one. So in
 //! a total outage the target gets that fraction more calls than it would with no retries at all. This
 //! is the scheme of Finagle's and tower's retry budgets.
+//!
+//! A retry that finds the bucket empty waits. One that succeeds is paid back twice, as in TCP's slow start, so the
+//! calls that wait are soon served once the target is back.
 
 use tokio::time::Instant;
 
@@ -25,6 +28,11 @@ impl RetryBudget {
 
     pub(super) fn deposit(&mut self, retries: f64) {
         self.0.add(retries);
+    }
+
+    pub(super) fn has_retry(&mut self, now: Instant) -> bool {
+        self.0.refill(now);
+        self.0.level >= 1.0
     }
 
     /// Pays for one retry, and says whether it could.

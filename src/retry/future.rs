@@ -9,8 +9,8 @@ use pin_project_lite::pin_project;
 use tokio::time::Instant;
 use tower::{BoxError, Service};
 
-use super::policy::{CallerRetries, NextAttempt, Retries, Situation};
-use super::shared::Shared;
+use super::policy::{CallerRetries, NextAttempt, Reason, Retries, Situation};
+use super::shared::{RETRIES_SPENT, Shared};
 use crate::call::alternatives::MAX_STATED_WAIT;
 use crate::call::event::Event;
 use crate::call::forward::Forward;
@@ -18,9 +18,12 @@ use crate::call::request::ModelRequest;
 use crate::call::reserve::Reserve;
 use crate::call::response::Classified;
 use crate::call::saved_request::SavedRequest;
+use crate::call::state::Call;
 use crate::types::attempt::Action;
 use crate::types::error::ModelError;
 use crate::types::facts::{Resume, Stage};
+use crate::types::kind::Kind;
+use crate::types::target::Target;
 use crate::types::time::{Alarm, later};
 
 pin_project! {
@@ -33,6 +36,8 @@ pin_project! {
         // At the first failure it becomes part of the progress. Most calls never get that far.
         saved: Option<SavedRequest<P>>,
         progress: Option<Box<Progress<P>>>,
+        // The target whose allowance has paid for the attempt under way.
+        paid_by: Option<Target>,
     }
 }
 
@@ -56,15 +61,45 @@ where
         request: ModelRequest<P>,
     ) -> Self {
         let saved = Some(SavedRequest::of(&request));
-        let state = State::Called {
-            future: Forward::new(first, request),
-        };
+        let shared = reserve.shared();
+        // A call that Fallback brings back to a target in an outage is a retry too.
+        let is_return = request
+            .alternatives()
+            .is_some_and(|it| !it.outage().is_zero());
+        if !is_return {
+            shared.record_request(request.target());
+        }
+        let is_charged = is_return && shared.retries_per_request.is_some();
+        let charged_for = is_charged.then_some(Kind::Overloaded);
+        let (future, paid_by) = send(first, request, charged_for, shared);
         Self {
-            state,
+            state: State::Called { future },
+            paid_by,
             reserve,
             saved,
             progress: None,
         }
+    }
+}
+
+/// Makes an attempt. A retry that is `charged_for` a kind of failure is refused if the allowance cannot pay for it.
+#[inline]
+fn send<S, P: 'static>(
+    inner: &mut S,
+    request: ModelRequest<P>,
+    charged_for: Option<Kind>,
+    shared: &Shared,
+) -> (Forward<S, P>, Option<Target>)
+where
+    S: Service<ModelRequest<P>, Error: Into<BoxError>> + Clone,
+{
+    let Some(kind) = charged_for else {
+        return (Forward::new(inner, request), None);
+    };
+    let target = request.target().clone();
+    match shared.pay(&target, kind) {
+        Ok(()) => (Forward::new(inner, request), Some(target)),
+        Err(refusal) => (Forward::refused(request, refusal), None),
     }
 }
 
@@ -85,9 +120,15 @@ where
                         if let Some(progress) = this.progress {
                             progress.record_outcome(this.reserve.shared(), true);
                         }
+                        if let Some(target) = this.paid_by {
+                            this.reserve.shared().reward(target);
+                        }
                         return Poll::Ready(Ok(response));
                     }
                     Err(error) => {
+                        if let Some(target) = this.paid_by.take().filter(|_| error.is_refusal()) {
+                            this.reserve.shared().refund(&target);
+                        }
                         if let Some(saved) = this.saved.take() {
                             *this.progress = Some(Progress::new(saved.restore(future.attempt())));
                         }
@@ -105,8 +146,13 @@ where
                         ready!(alarm.poll_at(*until, cx));
                     }
                     let progress = this.progress.as_ref().expect("made at the first failure");
-                    let future =
-                        Forward::new(&mut this.reserve.clone_inner(), progress.next_request());
+                    let (future, paid_by) = send(
+                        &mut this.reserve.clone_inner(),
+                        progress.next_request(),
+                        progress.charged_for,
+                        this.reserve.shared(),
+                    );
+                    *this.paid_by = paid_by;
                     this.state.set(State::Called { future });
                 }
             }
@@ -129,6 +175,8 @@ struct Progress<P> {
     retries: Retries,
     /// The provider's last failure, which explains more than a refusal after it.
     last_failure: Option<ModelError>,
+    /// The kind of that failure, if its retry must be paid for.
+    charged_for: Option<Kind>,
 }
 
 impl<P: Clone + 'static> Progress<P> {
@@ -140,6 +188,7 @@ impl<P: Clone + 'static> Progress<P> {
             skipped: Duration::ZERO,
             retries: Retries::default(),
             last_failure: None,
+            charged_for: None,
         })
     }
 
@@ -163,8 +212,12 @@ impl<P: Clone + 'static> Progress<P> {
         let is_targets = !error.is_refusal() && !is_stale;
         if is_stale {
             call.excuse_request();
+            self.charged_for = None;
         } else if is_targets {
             self.record_outcome(shared, false);
+            self.charged_for = shared.charges_for_retry_of(&error).then_some(error.kind());
+        } else if error.code() == RETRIES_SPENT {
+            self.charged_for = Some(error.kind());
         }
 
         // A retry that fails will take about as long as this attempt did.
@@ -175,25 +228,24 @@ impl<P: Clone + 'static> Progress<P> {
         let situation = Situation {
             time_to_retry: leave_by.map(|time| time.saturating_duration_since(now + took)),
             retries: &self.retries,
-            elapsed: now - self.first_failed_at + self.skipped,
+            elapsed: self.outage(&call, shared, now),
             alternatives,
             time_left: call.deadline().saturating_duration_since(now),
             attempts_left: call.attempts_left(),
             random: fastrand::f64(),
         };
-        let kind = error.kind();
-        let is_approved = || !is_targets || shared.approve_retry(target, kind, alternatives, now);
-        let next = match shared.policy.decide(&error, &situation) {
-            Ok(next) if is_approved() => next,
-            Ok(_) => return Err(self.give_up(without_self_probe(error), false)),
+        let may_move_on = is_targets && alternatives.max_wait().is_some();
+        let decision = match shared.policy.decide(&error, &situation) {
+            Ok(_) if may_move_on && !shared.is_worth_staying(target, &error, now) => {
+                Err(Reason::AttemptsUsed)
+            }
+            decision => decision,
+        };
+        let next = match decision {
+            Ok(next) => next,
             Err(reason) => {
-                let error = shared
-                    .policy
-                    .leave(without_self_probe(error), reason, &situation);
-                // Its next turn is a retry too.
-                let comes_back =
-                    error.is_postponed() && (!alternatives.takes_turns() || is_approved());
-                return Err(self.give_up(error, comes_back));
+                let error = without_self_probe(error);
+                return Err(self.give_up(shared.policy.leave(error, reason, &situation)));
             }
         };
 
@@ -215,12 +267,17 @@ impl<P: Clone + 'static> Progress<P> {
         Ok(if waits_here { later(now, delay) } else { now })
     }
 
+    /// For how long the call has been failing with no sign that the target serves others.
+    fn outage(&self, call: &Call, shared: &Shared, now: Instant) -> Duration {
+        let served_at = call
+            .last_heard_from_target()
+            .max(shared.recovered_at(self.request.target()));
+        let since = served_at.map_or(self.first_failed_at, |at| at.max(self.first_failed_at));
+        now - since + self.skipped
+    }
+
     fn record_retry(&mut self, error: ModelError, next: &NextAttempt) {
-        if next.lengthens_backoff {
-            self.retries.record(error.kind(), next.delay);
-        } else {
-            self.retries.waited += next.delay;
-        }
+        self.retries.record(error.kind(), next);
         if !error.is_refusal() {
             self.last_failure = Some(error);
         }
@@ -249,12 +306,13 @@ impl<P: Clone + 'static> Progress<P> {
             .saturating_sub(in_queue.unwrap_or_default())
     }
 
-    fn give_up(&mut self, last: ModelError, comes_back: bool) -> ModelError {
+    fn give_up(&mut self, last: ModelError) -> ModelError {
+        let comes_back = last.is_postponed();
         let resume = last.resume();
         let only_holds_back =
             last.is_refusal() && matches!(resume, Resume::InQueue(_) | Resume::AfterProbe(_));
         let Some(mut failure) = self.last_failure.take().filter(|_| only_holds_back) else {
-            return last.postponed(comes_back);
+            return last;
         };
         // The provider's own failure is reported, with the wait of the refusal that it led to.
         if let Some(wait) = last.retry_after() {

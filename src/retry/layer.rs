@@ -165,7 +165,6 @@ where
         if deadline.is_some() || max_attempts.is_some() {
             request.call().set_default_bounds(deadline, max_attempts);
         }
-        shared.record_request(request.target());
         bounds.enforce(ResponseFuture::new(
             &mut self.inner,
             self.reserve.clone(),

@@ -82,12 +82,23 @@ pub enum Reason {
 pub(crate) struct Retries {
     /// The kinds of the failures that were retried.
     kinds: Vec<Kind>,
+    /// How many of them were backed off from, which sets the next delay.
+    backoffs: u32,
     pub waited: Duration,
 }
 
 impl Retries {
-    pub(crate) fn record(&mut self, kind: Kind, delay: Duration) {
+    pub(crate) fn record(&mut self, kind: Kind, next: &NextAttempt) {
+        if next.uses_attempt {
+            self.kinds.push(kind);
+        }
+        self.backoffs += u32::from(next.is_backoff);
+        self.waited = self.waited.saturating_add(next.delay);
+    }
+
+    pub(crate) fn record_backoff(&mut self, kind: Kind, delay: Duration) {
         self.kinds.push(kind);
+        self.backoffs += 1;
         self.waited = self.waited.saturating_add(delay);
     }
 
@@ -118,8 +129,10 @@ pub(crate) struct Situation<'a> {
 pub(crate) struct NextAttempt {
     pub delay: Duration,
     pub reason: Reason,
-    /// False if a layer below times it, so that it is not counted among the strategy's retries.
-    pub lengthens_backoff: bool,
+    /// False if a layer below bounds such retries, so that it is not counted among the strategy's.
+    pub uses_attempt: bool,
+    /// False if a layer below times it.
+    pub is_backoff: bool,
     /// Its number on this target, and the most that there can be.
     pub number: u32,
     pub of: u32,
@@ -130,7 +143,8 @@ impl NextAttempt {
         Self {
             delay: Duration::ZERO,
             reason: Reason::Backoff,
-            lengthens_backoff: false,
+            uses_attempt: false,
+            is_backoff: false,
             number,
             of: number,
         }
@@ -216,7 +230,7 @@ impl RetryPolicy {
     /// Whether a layer below bounds the retries of this failure, in the place of the strategy's attempts.
     fn is_free(&self, error: &ModelError, situation: &Situation<'_>) -> bool {
         if error.is_refusal() {
-            // Another call is probing the circuit.
+            // Other calls are trying the target, for a circuit or on the allowance of retries.
             return error.resume() == Resume::AfterProbe(None);
         }
         let is_throttle = error.kind().defaults().pause == Pause::Always;
@@ -276,7 +290,9 @@ impl RetryPolicy {
             return Err(Reason::AttemptCap);
         }
 
-        let waits_for_limiter = is_free && matches!(error.resume(), Resume::InQueue(_));
+        let waits_for_limiter = matches!(error.resume(), Resume::InQueue(_))
+            && situation.is_last_target()
+            && !self.strategies.contains_key(&error.kind());
         let mut backoff = if waits_for_limiter {
             Duration::ZERO
         } else {
@@ -289,6 +305,7 @@ impl RetryPolicy {
         let least = stated.max(backoff);
         situation.check_wait(stated, least)?;
 
+        let is_backoff = !waits_for_limiter && !error.is_refusal();
         Ok(NextAttempt {
             delay: backoff.max(stated + situation.spread(error, least)),
             reason: if stated >= backoff {
@@ -296,7 +313,8 @@ impl RetryPolicy {
             } else {
                 Reason::Backoff
             },
-            lengthens_backoff: !(waits_for_limiter || is_free && error.is_refusal()),
+            uses_attempt: !is_free || is_backoff,
+            is_backoff,
             number: used + 1,
             of: if persists_for.is_some() {
                 used.saturating_add(spare_attempts)
@@ -313,7 +331,7 @@ impl Situation<'_> {
     }
 
     fn waits_out_outage(&self) -> bool {
-        self.is_last_target() && !self.alternatives.takes_turns()
+        self.alternatives.is_sole_target()
     }
 
     /// For how long the call has been waiting for this target or another to recover.
@@ -366,7 +384,7 @@ impl Situation<'_> {
             // Asking a layer again costs the provider nothing.
             (self.elapsed / RECHECK_DIVISOR).clamp(SHORTEST_RECHECK, LONGEST_RECHECK)
         } else {
-            strategy.delay(self.retries.kinds.len() as u32, self.random)
+            strategy.delay(self.retries.backoffs, self.random)
         }
     }
 
@@ -433,7 +451,7 @@ mod tests {
     fn a_target_gets_fewer_attempts_while_another_is_left() {
         let error = ModelError::new(Kind::ServerError, "");
         let mut retries = Retries::default();
-        retries.record(Kind::ServerError, Duration::ZERO);
+        retries.record_backoff(Kind::ServerError, Duration::ZERO);
         assert_eq!(
             decide(&error, &alone(&retries)),
             Ok(Duration::from_millis(400))

@@ -8,11 +8,14 @@ use tokio::time::Instant;
 use super::budget::RetryBudget;
 use super::policy::RetryPolicy;
 use super::recovery::RecoveryRates;
-use crate::call::alternatives::Alternatives;
+use crate::types::error::ModelError;
+use crate::types::facts::Resume;
 use crate::types::kind::Kind;
 use crate::types::kind_defaults::Pause;
 use crate::types::state_map::StateMap;
 use crate::types::target::Target;
+
+pub(super) const RETRIES_SPENT: &str = "retries_spent";
 
 #[derive(Clone)]
 pub(super) struct Shared {
@@ -28,6 +31,8 @@ pub(super) struct Shared {
 pub(super) struct TargetHistory {
     budget: RetryBudget,
     recovery: RecoveryRates,
+    /// When a retry last succeeded.
+    recovered_at: Option<Instant>,
 }
 
 impl Shared {
@@ -36,6 +41,7 @@ impl Shared {
             let history = TargetHistory {
                 budget: RetryBudget::full(Instant::now()),
                 recovery: RecoveryRates::default(),
+                recovered_at: None,
             };
             Arc::new(Mutex::new(history))
         })
@@ -56,22 +62,54 @@ impl Shared {
         }
     }
 
-    /// Whether a retry that the policy wants is worth making and can be paid for. If so, it is paid.
-    pub(super) fn approve_retry(
+    /// Whether a call that could go to another target had better stay for a retry.
+    pub(super) fn is_worth_staying(
         &self,
         target: &Target,
-        kind: Kind,
-        alternatives: Alternatives,
+        error: &ModelError,
         now: Instant,
     ) -> bool {
         let history = self.history(target);
         let mut history = history.lock();
-        let could_move_on = self.learns && alternatives.max_wait().is_some();
-        if could_move_on && history.recovery.is_hopeless(kind, fastrand::f64()) {
+        if self.learns && history.recovery.is_hopeless(error.kind(), fastrand::f64()) {
             return false;
         }
-        // The limiter paces the retries of a throttle, so they make no storm.
-        let is_throttle = kind.defaults().pause == Pause::Always;
-        self.retries_per_request.is_none() || is_throttle || history.budget.withdraw(now)
+        !self.charges_for_retry_of(error) || history.budget.has_retry(now)
+    }
+
+    /// The limiter paces the retries of a throttle, so they make no storm.
+    pub(super) fn charges_for_retry_of(&self, error: &ModelError) -> bool {
+        let is_throttle = error.kind().defaults().pause == Pause::Always
+            || matches!(error.resume(), Resume::InQueue(_));
+        self.retries_per_request.is_some() && !is_throttle
+    }
+
+    /// Pays for a retry, or gives the refusal that has the call wait.
+    pub(super) fn pay(&self, target: &Target, kind: Kind) -> Result<(), ModelError> {
+        if self.history(target).lock().budget.withdraw(Instant::now()) {
+            return Ok(());
+        }
+        let message = "the target's allowance of retries is spent";
+        let refusal = ModelError::refusal(kind, RETRIES_SPENT, message);
+        Err(refusal
+            .with_resume(Resume::AfterProbe(None))
+            .postponed(true))
+    }
+
+    /// Notes that a retry which was paid for has been answered.
+    pub(super) fn reward(&self, target: &Target) {
+        let history = self.history(target);
+        let mut history = history.lock();
+        history.budget.deposit(2.0);
+        history.recovered_at = Some(Instant::now());
+    }
+
+    /// Gives back what was paid for a retry that never left.
+    pub(super) fn refund(&self, target: &Target) {
+        self.history(target).lock().budget.deposit(1.0);
+    }
+
+    pub(super) fn recovered_at(&self, target: &Target) -> Option<Instant> {
+        self.targets.get(target)?.lock().recovered_at
     }
 }

@@ -102,7 +102,9 @@ mod tests {
         let now = Instant::now();
         let mut latencies = Latencies::default();
         (0..20).for_each(|_| latencies.add(Duration::from_secs(9), now));
-        (1..=400).for_each(|millis| latencies.add(Duration::from_millis(millis), now));
+        (1..400).for_each(|millis| latencies.add(Duration::from_millis(millis), now));
+        let now = now + BATCH_TIME;
+        latencies.add(Duration::from_millis(400), now);
         let usual = latencies.usual(now).unwrap();
         let figures = [usual.median, usual.p95, usual.p99];
         assert_eq!(figures.map(|time| time.as_millis()), [376, 381, 397]);

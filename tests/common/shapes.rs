@@ -4,8 +4,6 @@ use std::collections::VecDeque;
 
 use super::*;
 
-const THROTTLE_TIME: Duration = ms(50);
-
 /// One limit. It counts requests, or tokens where a batch's requests have sizes.
 #[derive(Clone, Copy, Debug)]
 pub enum Shape {
@@ -157,7 +155,7 @@ impl Simulated {
         }
         Reply {
             is_accepted,
-            after: takes.map_or(THROTTLE_TIME, Duration::from_secs_f64),
+            after: takes.map_or(self.batch.throttle_time, Duration::from_secs_f64),
             wait: self
                 .batch
                 .states_waits
@@ -167,10 +165,11 @@ impl Simulated {
 
     pub fn answer(&mut self, size: u32) -> Answer {
         let reply = self.call(size);
+        let refusal = if self.batch.says_overloaded { 503 } else { 429 };
         let answer = match reply.wait {
             _ if reply.is_accepted => using(size, 0),
-            Some(wait) => throttle(wait.as_secs()),
-            None => status(429),
+            Some(wait) => status(refusal).header("retry-after", wait.as_secs()),
+            None => status(refusal),
         };
         self.with_headers(answer).after(reply.after)
     }
@@ -218,6 +217,9 @@ pub struct Batch {
     pub states_waits: bool,
     pub sends_headers: bool,
     pub counts_rejected: bool,
+    /// It throttles with a 503, as nginx and HAProxy do by default.
+    pub says_overloaded: bool,
+    pub throttle_time: Duration,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -252,6 +254,8 @@ impl Batch {
             states_waits: false,
             sends_headers: false,
             counts_rejected: false,
+            says_overloaded: false,
+            throttle_time: ms(50),
         }
     }
 
@@ -299,6 +303,8 @@ impl Batch {
             states_waits: random.bool(),
             sends_headers: random.u8(..3) == 0,
             counts_rejected: random.u8(..4) == 0,
+            says_overloaded: random.u8(..4) == 0,
+            ..Self::usual()
         }
     }
 

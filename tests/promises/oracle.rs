@@ -152,10 +152,6 @@ fn brief_fault_is_outlasted(case: &Case<'_>) -> Result<(), String> {
     let is_brief = |(length, fault): (f64, Fault)| {
         length <= BRIEF && matches!(fault, Fault::Throttle | Fault::Status(429 | 502 | 503))
     };
-    // Marked: the allowance of retries still fails calls when many meet a fault together.
-    if case.scenario.calls.len() > 25 + 30 {
-        return Ok(());
-    }
     let mut models = case.scenario.models.iter();
     let recovers = models.position(|model| {
         !case.is_healthy(model) && case.faults(model).all(is_brief) && case.could_serve(model)

@@ -27,6 +27,7 @@ mod healthy_targets;
 mod hedge;
 mod learned_limits;
 mod limits;
+mod load;
 mod mcp;
 mod mends;
 mod observe;

@@ -3,7 +3,7 @@
 use llm_tower::testing::Received;
 use tokio::task::JoinHandle;
 
-use crate::common::shapes::{Batch, Shape, Simulated};
+use crate::common::shapes::{Batch, Figures, Shape, Simulated};
 use crate::common::*;
 
 const NO_CREDIT: &str =
@@ -51,43 +51,224 @@ fn slowest(calls: Vec<Result<Duration, ModelError>>, percentile: usize) -> Durat
     times[(times.len() - 1) * percentile / 100]
 }
 
+fn run(batch: &Batch, seed: u64) -> Figures {
+    fastrand::seed(seed);
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap();
+    runtime.block_on(batch.through_the_stack())
+}
+
+fn batch_under(shape: Shape) -> Batch {
+    Batch {
+        shapes: vec![shape],
+        requests: 2_000,
+        ..Batch::usual()
+    }
+}
+
+/// `time` is against the least possible, and `calls` for each request.
+#[track_caller]
+fn assert_within(batch: &Batch, time: f64, calls: f64) {
+    let figures = run(batch, 1);
+    assert_eq!(figures.lost, 0, "{batch:?}");
+    assert!(figures.time <= time, "{figures:?} for {batch:?}");
+    assert!(figures.calls <= calls, "{figures:?} for {batch:?}");
+}
+
 #[test]
 fn no_request_is_lost_to_providers_that_are_drawn_at_random() {
     for seed in 0..24 {
-        fastrand::seed(seed);
         let batch = Batch {
             requests: 400,
             ..Batch::random(seed)
         };
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_time()
-            .start_paused(true)
-            .build()
-            .unwrap();
-        let figures = runtime.block_on(batch.through_the_stack());
-        assert!(
-            figures.lost == 0 && figures.calls < 3.0,
-            "{figures:?} for {batch:?}"
-        );
+        let figures = run(&batch, seed);
+        assert_eq!(figures.lost, 0, "{batch:?}");
+        assert!(figures.calls < 3.0, "{figures:?} for {batch:?}");
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_call_that_is_always_one_too_many_gets_a_slot_though_waits_are_stated() {
-    fastrand::seed(253);
-    let burst = Shape::Bucket {
-        burst: 7.0,
-        per_second: 1.94,
+#[test]
+fn each_shape_of_limit_is_found() {
+    let bucket = Shape::Bucket {
+        burst: 100.0,
+        per_second: 10.0,
+    };
+    let sliding = Shape::Sliding {
+        amount: 200.0,
+        window: 60.0,
+    };
+    for (shape, time, calls) in [(bucket, 1.05, 1.05), (sliding, 1.12, 1.08)] {
+        let batch = Batch {
+            requests: 6_000,
+            workers: 64,
+            ..batch_under(shape)
+        };
+        assert_within(&batch, time, calls);
+    }
+}
+
+#[test]
+fn a_limit_with_a_small_burst_is_found_whether_it_answers_429_or_503() {
+    for (burst, time) in [(1.0, 1.5), (3.0, 1.3), (21.0, 1.3)] {
+        for (latency, says_overloaded) in [(0.01, false), (2.0, false), (0.2, true)] {
+            let batch = Batch {
+                requests: 600,
+                latency,
+                says_overloaded,
+                throttle_time: ms(2),
+                ..batch_under(Shape::Bucket {
+                    burst,
+                    per_second: 30.0,
+                })
+            };
+            assert_within(&batch, time, 1.3);
+        }
+    }
+}
+
+#[test]
+fn a_window_of_a_minute_that_answers_503_loses_no_call() {
+    let batch = Batch {
+        requests: 600,
+        says_overloaded: true,
+        ..batch_under(Shape::Sliding {
+            amount: 50.0,
+            window: 60.0,
+        })
+    };
+    assert_within(&batch, 1.3, 1.4);
+}
+
+#[test]
+fn a_limit_on_tokens_is_found() {
+    let bucket = Shape::Bucket {
+        burst: 200_000.0,
+        per_second: 3_333.0,
+    };
+    let fixed = Shape::Fixed {
+        amount: 40_000.0,
+        window: 10.0,
+    };
+    let sliding = Shape::Sliding {
+        amount: 100_000.0,
+        window: 60.0,
+    };
+    for (shape, time, calls) in [
+        (bucket, 1.05, 1.1),
+        (fixed, 1.2, 1.16),
+        (sliding, 1.25, 1.2),
+    ] {
+        let batch = Batch {
+            largest: 4_000,
+            workers: 200,
+            states_waits: true,
+            ..batch_under(shape)
+        };
+        assert_within(&batch, time, calls);
+    }
+}
+
+#[test]
+fn long_prompts_take_more_of_the_pace() {
+    let shape = Shape::Fixed {
+        amount: 12_000.0,
+        window: 10.0,
     };
     let batch = Batch {
-        shapes: vec![Shape::Concurrency(16), burst],
-        requests: 2_500,
+        largest: 4_000,
+        states_waits: true,
+        ..batch_under(shape)
+    };
+    assert_within(&batch, 1.18, 1.15);
+}
+
+#[test]
+fn a_raised_limit_is_found() {
+    let quick = Batch {
+        requests: 4_000,
+        workers: 200,
+        change: Some((60.0, 4.0)),
+        ..batch_under(Shape::Fixed {
+            amount: 10.0,
+            window: 1.0,
+        })
+    };
+    assert_within(&quick, 1.3, 1.15);
+    let slow = Batch {
+        requests: 600,
+        change: Some((1_200.0, 4.0)),
+        ..batch_under(Shape::Sliding {
+            amount: 10.0,
+            window: 60.0,
+        })
+    };
+    assert_within(&slow, 1.3, 1.4);
+}
+
+#[test]
+fn stray_429s_do_not_slow_a_pace() {
+    let batch = Batch {
+        strays: 0.15,
+        ..batch_under(Shape::Bucket {
+            burst: 2.0,
+            per_second: 5.0,
+        })
+    };
+    assert_within(&batch, 1.15, 1.42);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_spell_does_not_lower_the_pace() {
+    fastrand::seed(1);
+    let stack = stack("a");
+    let client = stack.layer(limited_by(&[Shape::Bucket {
+        burst: 5.0,
+        per_second: 10.0,
+    }]));
+    steadily(&client, Duration::ZERO, requests(600)).await;
+    steadily(&client, secs(10), requests(6)).await;
+    let began = Instant::now();
+    steadily(&client, Duration::ZERO, requests(600)).await;
+    assert!(began.elapsed() < secs(68), "{:?}", began.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_request_gets_through_a_batch_of_small_ones() {
+    fastrand::seed(1);
+    let shape = Shape::Bucket {
+        burst: 60_000.0,
+        per_second: 1_000.0,
+    };
+    let simulated = Mutex::new(Simulated::new(&batch_under(shape)));
+    let answer = move |it: &Received| {
+        let size = *it.request.extensions().get().unwrap();
+        simulated.lock().unwrap().answer(size)
+    };
+    let client = stack("a").layer(primary([]).respond("a", answer));
+    let of_size = |size: u32| {
+        let mut request = request().with_estimate(Estimate::exact(size));
+        request.payload_mut().extensions_mut().insert(size);
+        request
+    };
+    let sizes = (0..3_000).map(|number| if number == 500 { 40_000 } else { 500 });
+    for outcome in steadily(&client, ms(100), sizes.map(of_size)).await {
+        outcome.unwrap();
+    }
+}
+
+#[test]
+fn the_call_that_is_always_one_too_many_gets_a_slot() {
+    let batch = Batch {
         workers: 17,
         latency: 11.2,
         states_waits: true,
-        ..Batch::usual()
+        ..batch_under(Shape::Concurrency(16))
     };
-    assert_eq!(batch.through_the_stack().await.lost, 0);
+    assert_within(&batch, 1.1, 1.1);
 }
 
 #[tokio::test(start_paused = true)]

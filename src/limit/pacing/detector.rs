@@ -5,7 +5,8 @@
 //! and the provider is full when it passes a threshold.
 //!
 //! There are two scores. One looks for a provider that throttles most calls, and the other for one that
-//! is only just overrun. With no strays it takes two or three 429s close together, and where one call in
+//! is only just overrun (`each_shape_of_limit_is_found`).
+//! With no strays it takes two or three 429s close together, and where one call in
 //! five is a stray it takes five in a row.
 
 /// The share of calls that a full provider throttles, and what one that is just overrun adds to its strays.
@@ -17,12 +18,9 @@ const THRESHOLD: f64 = 6.0;
 /// The share of strays is believed within these bounds, and averaged over this many calls.
 const FEWEST_STRAYS: f64 = 0.005;
 const MOST_STRAYS: f64 = 0.35;
-const NOTICEABLE_STRAYS: f64 = 0.02;
-const COMMON_STRAYS: f64 = 0.15;
 const WINDOW: f64 = 400.0;
-/// The first guess counts as if this many calls had shown it.
+/// The first guess counts as if a tenth of them had shown it.
 const FIRST_GUESS: f64 = 0.02;
-const FIRST_WEIGHT: f64 = 40.0;
 
 #[derive(Debug)]
 pub(super) struct Detector {
@@ -36,7 +34,7 @@ impl Default for Detector {
         Self {
             scores: [0.0; 2],
             stray_share: FIRST_GUESS,
-            calls_seen: FIRST_WEIGHT,
+            calls_seen: WINDOW / 10.0,
         }
     }
 }
@@ -77,11 +75,7 @@ impl Detector {
     }
 
     pub(super) fn knows_of_strays(&self) -> bool {
-        self.stray_share > NOTICEABLE_STRAYS
-    }
-
-    pub(super) fn strays_are_common(&self) -> bool {
-        self.stray_share > COMMON_STRAYS
+        self.stray_share > FIRST_GUESS
     }
 
     /// Whether no recent 429 is still unexplained.

@@ -1,15 +1,13 @@
 //! Whether a provider's limit is on tokens, from the sizes of the requests that it throttles.
 //!
 //! A limit on requests, like a stray 429, hits requests of every size alike. A limit on tokens mostly
-//! hits large ones. The pace then gives each request time in proportion to its size.
+//! hits large ones. The pace then gives each request time in proportion to its size
+//! (`long_prompts_take_more_of_the_pace`).
 
 const USUAL_WINDOW: f64 = 200.0;
 const THROTTLED_WINDOW: f64 = 10.0;
 /// A request is large from this many times the usual size.
 const LARGE: f64 = 1.25;
-/// Chance seldom makes the throttled requests this large on average.
-const SURELY_LARGE: f64 = 1.5;
-const LARGEST: f64 = 20.0;
 /// One throttled request counts as this large at most, so that it cannot decide alone.
 const MOST_FROM_ONE: f64 = 3.0;
 
@@ -43,7 +41,7 @@ impl Sizes {
             self.calls_seen = (self.calls_seen + 1.0).min(USUAL_WINDOW);
             self.usual_tokens += (tokens - self.usual_tokens) / self.calls_seen;
         }
-        (tokens / self.usual_tokens).min(LARGEST)
+        tokens / self.usual_tokens
     }
 
     pub(super) fn throttled(&mut self, size: f64) {
@@ -52,10 +50,6 @@ impl Sizes {
 
     pub(super) fn limit_is_on_tokens(&self) -> bool {
         is_large(self.throttled)
-    }
-
-    pub(super) fn limit_is_surely_on_tokens(&self) -> bool {
-        self.throttled >= SURELY_LARGE
     }
 
     /// How many turns of the pace a request of this size takes.

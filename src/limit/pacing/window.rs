@@ -1,10 +1,10 @@
 //! How many calls may be out with no verdict yet, which bounds what a burst can waste.
 //!
 //! Each accepted call allows one more, as in TCP's slow start. As there, a window that is mostly unused
-//! does not grow, since nothing has shown that the provider would take more.
+//! does not grow, since nothing has shown that the provider would take more. It starts small again after the
+//! provider was shut (`a_limit_on_tokens_is_found`).
 
 const FIRST: usize = 1_000;
-const SMALLEST: usize = 2;
 
 #[derive(Debug)]
 pub(super) struct Window {
@@ -38,7 +38,7 @@ impl Window {
     }
 
     pub(super) fn restart(&mut self, size: usize) {
-        self.size = size.max(SMALLEST);
+        self.size = size.max(1);
     }
 }
 
