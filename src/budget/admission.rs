@@ -48,7 +48,11 @@ pub(super) async fn admit<P: 'static>(
     let mut default_deadline_waits = None;
     while let Err(obstacle) = applicant.try_take().await {
         default_deadline_waits.get_or_insert_with(|| request.call().hold_default_deadline());
+        request.attempt().park();
         applicant.wait_out(obstacle).await?;
+    }
+    if default_deadline_waits.is_some() {
+        request.attempt().clone().unpark().await;
     }
     Ok(applicant.hold)
 }

@@ -49,6 +49,7 @@ struct Inner {
     /// The request is with a service that has not said what it does with it.
     is_forwarded: AtomicBool,
     is_discounted: AtomicBool,
+    is_parked: AtomicBool,
     requests_sent: AtomicU32,
     /// When the last of them left, in nanoseconds since the call started.
     last_sent_at: AtomicU64,
@@ -113,6 +114,7 @@ impl AttemptHandle {
             parent,
             is_forwarded: AtomicBool::new(false),
             is_discounted: AtomicBool::new(false),
+            is_parked: AtomicBool::new(false),
             requests_sent: AtomicU32::new(0),
             last_sent_at: AtomicU64::new(0),
             state: Mutex::new(state),
@@ -169,6 +171,27 @@ impl AttemptHandle {
     pub fn is_discounted(&self) -> bool {
         self.lineage()
             .any(|attempt| attempt.is_discounted.load(Relaxed))
+    }
+
+    /// Says that a layer is about to keep it waiting, as a budget may. A limiter above then lends its room to others.
+    pub fn park(&self) {
+        for attempt in self.lineage() {
+            attempt.is_parked.store(true, Relaxed);
+        }
+    }
+
+    /// Ends a [wait](Self::park), and returns once a limiter above has room for it again.
+    pub async fn unpark(&self) {
+        for attempt in self.lineage() {
+            attempt.is_parked.store(false, Relaxed);
+        }
+        // The limiter sees the change, and polls the layers below no more until then.
+        tokio::task::yield_now().await;
+    }
+
+    /// Whether a layer has [parked](Self::park) it.
+    pub fn is_parked(&self) -> bool {
+        self.0.is_parked.load(Relaxed)
     }
 
     /// Whether the provider finished its answer, even one that a layer has then rejected.

@@ -12,13 +12,13 @@ use super::permit::{Holder, Permit};
 use super::queue::{Demand, WaiterKey};
 use super::room::CallKey;
 use super::sharing::{Lease, claims};
+use crate::call::attempt::AttemptHandle;
 use crate::call::event::Event;
 use crate::call::request::ModelRequest;
 use crate::call::state::Call;
 use crate::types::error::ModelError;
 use crate::types::target::Target;
 use crate::types::time::later;
-use crate::types::usage::Estimate;
 
 pub(super) type FuturePermit = BoxFuture<'static, Result<Permit, ModelError>>;
 
@@ -34,48 +34,40 @@ pub(super) fn apply_for_permit<P: 'static>(
     shared: Option<Arc<Limiter>>,
     request: &mut ModelRequest<P>,
 ) -> Result<Admission, ModelError> {
-    let estimate = request.estimate();
+    let holder = Holder {
+        estimate: request.estimate(),
+        alternatives: request.alternatives().unwrap_or_default(),
+        priority: request.priority(),
+        is_probe: request.is_probe(),
+    };
     let now = request.call().now();
     if shared.is_none() && limiter.settings.fleet.is_none() {
         let mut state = limiter.lock();
-        let cost = state.queue.room.cost(estimate, now)?;
+        let cost = state.queue.room.cost(holder.estimate, now)?;
         if let Some(key) = state.queue.try_admit(cost, request.call().id(), now) {
             state.queue.room.send(key, now);
             drop(state);
-            return Ok(Admission::Now(Permit::new(
-                limiter,
-                key,
-                holder_of(request, estimate),
-            )));
+            return Ok(Admission::Now(Permit::new(limiter, key, holder)));
         }
     }
-    let applicant = Applicant::of(request, estimate);
-    let entry = applicant.enter(&limiter)?;
-    Ok(Admission::Later(Box::pin(async move {
-        let _deadline_waits = applicant.call.hold_default_deadline();
-        let mut permit = applicant.wait(&limiter, entry).await?;
-        if let Some(shared) = shared {
-            let entry = applicant.enter(&shared)?;
-            permit.add_shared(applicant.wait(&shared, entry).await?);
-        }
-        permit.depart();
-        Ok(permit)
-    })))
+    let applicant = Applicant::new(request.call().clone(), request.target().clone(), holder);
+    applicant.queue_up(limiter, shared).map(Admission::Later)
 }
 
-fn holder_of<P: 'static>(request: &mut ModelRequest<P>, estimate: Estimate) -> Holder {
-    let alternatives = request.alternatives().unwrap_or_default();
-    Holder {
-        estimated_input: (!request.is_probe()).then_some(estimate.input),
-        has_no_backup: alternatives.is_sole_target() && !request.is_probe(),
-    }
+/// Applies anew for an attempt that has given its permit back.
+pub(super) fn apply_again(
+    old: &Permit,
+    shared: Option<Arc<Limiter>>,
+    attempt: &AttemptHandle,
+) -> Result<FuturePermit, ModelError> {
+    let applicant = Applicant::new(attempt.call().clone(), attempt.target().clone(), old.holder);
+    applicant.queue_up(old.limiter.clone(), shared)
 }
 
 /// A call that may have to wait.
 struct Applicant {
     call: Call,
     target: Target,
-    estimate: Estimate,
     holder: Holder,
     /// Its cost is each limiter's to work out.
     demand: Demand,
@@ -87,9 +79,8 @@ enum Entry {
 }
 
 impl Applicant {
-    fn of<P: 'static>(request: &mut ModelRequest<P>, estimate: Estimate) -> Self {
-        let call = request.call().clone();
-        let alternatives = request.alternatives().unwrap_or_default();
+    fn new(call: Call, target: Target, holder: Holder) -> Self {
+        let alternatives = holder.alternatives;
         let max_wait = alternatives.max_wait();
         let moves_on_at = max_wait.map(|wait| later(Instant::now(), wait));
         let leave_by = |deadline| {
@@ -101,7 +92,7 @@ impl Applicant {
             cost: NOTHING,
             call_id: call.id(),
             tenant: call.tenant(),
-            priority: request.priority(),
+            priority: holder.priority,
             arrival: call.started(),
             is_first_try: call.attempts_sent() == 0,
             give_up_at: moves_on_at
@@ -112,17 +103,34 @@ impl Applicant {
         };
         Self {
             call,
-            target: request.target().clone(),
-            estimate,
-            holder: holder_of(request, estimate),
+            target,
+            holder,
             demand,
         }
+    }
+
+    fn queue_up(
+        self,
+        limiter: Arc<Limiter>,
+        shared: Option<Arc<Limiter>>,
+    ) -> Result<FuturePermit, ModelError> {
+        let entry = self.enter(&limiter)?;
+        Ok(Box::pin(async move {
+            let _deadline_waits = self.call.hold_default_deadline();
+            let mut permit = self.wait(&limiter, entry).await?;
+            if let Some(shared) = shared {
+                let entry = self.enter(&shared)?;
+                permit.add_shared(self.wait(&shared, entry).await?);
+            }
+            permit.depart();
+            Ok(permit)
+        }))
     }
 
     fn enter(&self, limiter: &Arc<Limiter>) -> Result<Entry, ModelError> {
         let now = Instant::now();
         let mut state = limiter.lock();
-        let cost = state.queue.room.cost(self.estimate, now)?;
+        let cost = state.queue.room.cost(self.holder.estimate, now)?;
         if let Some(key) = state.queue.try_admit(cost, self.call.id(), now) {
             return Ok(Entry::Admitted(Permit::new(
                 limiter.clone(),

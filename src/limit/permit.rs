@@ -13,9 +13,10 @@ use super::pacing::verdicts::{Sent, Throttle};
 use super::queue::Queue;
 use super::room::{Admitted, CallKey};
 use super::sharing::Lease;
-use crate::call::alternatives::MAX_QUEUE_WAIT;
+use crate::call::alternatives::{Alternatives, MAX_QUEUE_WAIT};
 use crate::call::attempt::{AttemptHandle, Guard};
 use crate::call::ending::Ending;
+use crate::call::settings::Priority;
 use crate::call::state::Call;
 use crate::types::attempt::Attempt;
 use crate::types::error::ModelError;
@@ -23,26 +24,28 @@ use crate::types::facts::Resume;
 use crate::types::kind::Kind;
 use crate::types::kind_defaults::Pause;
 use crate::types::quota::Quota;
+use crate::types::usage::Estimate;
 
 /// The pause after a failure that is no throttle and states no wait.
 const BRIEF_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Permit {
-    limiter: Arc<Limiter>,
+    pub limiter: Arc<Limiter>,
     /// `None` once the room is given back.
     key: Option<CallKey>,
-    holder: Holder,
+    pub holder: Holder,
     /// Most calls hold nothing more.
     more: Option<Box<More>>,
 }
 
-/// What the limiter needs to know of a request when it ends.
+/// What the limiter needs to know of a request once it has been passed on.
 #[derive(Clone, Copy)]
 pub(super) struct Holder {
-    /// `None` for a probe, whose usage is unlike that of any caller's request.
-    pub estimated_input: Option<u32>,
-    /// Its call has no other target, so it takes an overload for a throttle.
-    pub has_no_backup: bool,
+    pub estimate: Estimate,
+    pub alternatives: Alternatives,
+    pub priority: Priority,
+    /// A probe is unlike any caller's request, so neither its usage nor its overloads teach anything.
+    pub is_probe: bool,
 }
 
 #[derive(Default)]
@@ -73,6 +76,14 @@ impl Permit {
 
     pub(super) fn add_shared(&mut self, shared: Permit) {
         self.more.get_or_insert_default().shared = Some(shared);
+    }
+
+    /// Gives the room back unused. Returns the limiter of a shared limit, if it had room in one.
+    pub(super) fn give_back(&mut self) -> Option<Arc<Limiter>> {
+        let shared = self.more.as_ref().and_then(|more| more.shared.as_ref());
+        let shared = shared.map(|permit| permit.limiter.clone());
+        self.release(Ending::NotSent, None);
+        shared
     }
 
     /// Notes that a call which had to wait is leaving now.
@@ -116,8 +127,11 @@ impl Permit {
                 }
             }
         }
-        if let Some((estimated_input, usage)) = self.holder.estimated_input.zip(ending.usage()) {
-            queue.room.estimator.learn(estimated_input, usage);
+        if let Some(usage) = ending.usage().filter(|_| !self.holder.is_probe) {
+            queue
+                .room
+                .estimator
+                .learn(self.holder.estimate.input, usage);
         }
         if was_overloaded {
             state.queue.refuse_all_in_outage(Instant::now());
@@ -159,7 +173,8 @@ impl Permit {
         if is_billing && room.billing.denied(now) {
             error.overturn(Kind::RateLimited);
         }
-        let is_overload = self.holder.has_no_backup && self.limiter.is_slowed_by_overload(error);
+        let has_no_backup = self.holder.alternatives.is_sole_target() && !self.holder.is_probe;
+        let is_overload = has_no_backup && self.limiter.is_slowed_by_overload(error);
         if !is_overload && !self.limiter.pauses_for(error) {
             room.pacer.ended(sent, ending != Ending::NotSent);
             return None;

@@ -104,3 +104,38 @@ async fn an_urgent_call_passes_a_long_backlog_which_still_moves() {
     join_all(urgent).await;
     assert!((99..=101).contains(&(finished() - before)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_have_waited_for_a_budget_still_keep_to_the_rate() {
+    let provider = primary([]).respond("a", |it| {
+        using(1, 1).after(secs(if it.number == 0 { 20 } else { 0 }))
+    });
+    let limits = Limits::default()
+        .requests(Rate::per_minute(300).burst(1))
+        .concurrency(2);
+    let client = stack("a")
+        .limiter(|_| RateLimitLayer::new(limits))
+        .budget(BudgetLayer::new([
+            budget::Budget::tokens("cap", 10_000).per_tenant()
+        ]))
+        .layer(provider.clone());
+    let began = Instant::now();
+    let spawn =
+        |tokens, tenant| tokio::spawn(client.clone().oneshot(costing(tokens).with_tenant(tenant)));
+    let mut calls = vec![spawn(9_990, "busy")];
+    calls.extend((0..50).map(|_| spawn(50, "busy")));
+
+    // Those that wait hold no place in the limits.
+    sleep(secs(15)).await;
+    spawn(50, "quiet").await.unwrap().unwrap();
+    assert!(began.elapsed() < secs(16));
+
+    for outcome in join_all(calls).await {
+        outcome.unwrap().unwrap();
+    }
+    let times = arrivals(&provider, "a", began);
+    assert!(
+        times.windows(2).all(|pair| pair[1] - pair[0] >= 200),
+        "{times:?}"
+    );
+}
