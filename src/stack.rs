@@ -215,8 +215,12 @@ impl StackLayer {
     /// Changes the CircuitBreaker layer.
     #[must_use]
     pub fn breaker(self, change: impl FnOnce(CircuitBreakerLayer) -> CircuitBreakerLayer) -> Self {
+        let breaker = change(self.breaker);
+        let missing_fleet = self.fleet.as_ref().filter(|_| !breaker.has_fleet());
         Self {
-            breaker: change(self.breaker),
+            breaker: missing_fleet
+                .into_iter()
+                .fold(breaker, CircuitBreakerLayer::fleet),
             ..self
         }
     }
@@ -224,8 +228,10 @@ impl StackLayer {
     /// Changes the RateLimit layer.
     #[must_use]
     pub fn limiter(self, change: impl FnOnce(RateLimitLayer) -> RateLimitLayer) -> Self {
+        let limit = change(self.limit);
+        let missing_fleet = self.fleet.as_ref().filter(|_| !limit.has_fleet());
         Self {
-            limit: change(self.limit),
+            limit: missing_fleet.into_iter().fold(limit, RateLimitLayer::fleet),
             ..self
         }
     }

@@ -102,6 +102,10 @@ impl CircuitBreakerLayer {
         self.with(|settings| settings.fleet = Some(fleet.clone()))
     }
 
+    pub(crate) fn has_fleet(&self) -> bool {
+        self.shared.settings.fleet.is_some()
+    }
+
     /// Takes over another layer's circuits, and its list of targets that are out of service. Call it after the setters.
     #[must_use]
     pub fn inherit(self, older: &Self) -> Self {

@@ -124,6 +124,10 @@ impl RateLimitLayer {
         self.with(|settings| settings.fleet = Some(fleet.clone()))
     }
 
+    pub(crate) fn has_fleet(&self) -> bool {
+        self.limiters.settings.fleet.is_some()
+    }
+
     /// Takes over another layer's queues, balances and learned limits. Both layers then keep to this one's
     /// limits. Call it after the setters.
     #[must_use]

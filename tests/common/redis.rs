@@ -38,21 +38,21 @@ impl Redis {
         }
     }
 
-    pub async fn cluster() -> [Self; 3] {
-        let node = async || {
-            Self::start(&format!(
-                "--cluster-enabled yes --cluster-port {}",
-                free_port()
-            ))
-            .await
-        };
-        let nodes = [node().await, node().await, node().await];
-        let addresses = nodes
-            .each_ref()
-            .map(|node| format!("127.0.0.1:{}", node.port));
+    /// Three primaries, and then their replicas if there are six nodes.
+    pub async fn cluster(size: usize) -> Vec<Self> {
+        let mut nodes = Vec::new();
+        for _ in 0..size {
+            let bus = free_port();
+            let options = format!(
+                "--cluster-enabled yes --cluster-port {bus} --cluster-node-timeout 2000 --repl-diskless-sync-delay 0"
+            );
+            nodes.push(Self::start(&options).await);
+        }
+        let addresses = nodes.iter().map(|node| format!("127.0.0.1:{}", node.port));
         run(Command::new("redis-cli")
             .args(["--cluster", "create"])
             .args(addresses)
+            .args(["--cluster-replicas", &(size / 3 - 1).to_string()])
             .arg("--cluster-yes"));
         let is_ready = |node: &Self| {
             node.command(&["cluster", "info"])

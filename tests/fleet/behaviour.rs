@@ -47,6 +47,9 @@ on_both!(
     tokens,
     concurrency,
     waiting_in_turn,
+    callers_who_hang_up,
+    callers_whom_a_budget_refuses,
+    setters_in_any_order,
     learned_limits,
     pauses,
     circuits,
@@ -125,6 +128,73 @@ async fn waiting_in_turn(sharing: Sharing) {
             .all(|model| model == "a")
             && began.elapsed() >= ms(1_490)
     );
+}
+
+fn one_at_a_time() -> StackLayer {
+    let limits = Limits::default().requests(Rate::per_minute(60).burst(1));
+    stack("a").limiter(|_| RateLimitLayer::new(limits))
+}
+
+async fn callers_who_hang_up(sharing: Sharing) {
+    let provider = primary([ok()]);
+    let [one, other] = sharing.pair(one_at_a_time(), &provider).await;
+    let [third, fourth] = match &sharing {
+        Sharing::InProcess => [one.clone(), other.clone()],
+        Sharing::Through(_) => sharing.pair(one_at_a_time(), &provider).await,
+    };
+    call(&one).await.unwrap();
+    let mut waiting = Vec::new();
+    for client in [&other, &third, &fourth] {
+        waiting.push(start(client, request()).await);
+        sleep(ms(100)).await;
+    }
+    waiting[0].abort();
+    waiting[1].abort();
+    let last = timeout(secs(30), waiting.remove(2)).await.unwrap();
+    assert_eq!(served_by(last.unwrap()), "a");
+    assert_eq!(provider.calls("a"), 2);
+}
+
+async fn callers_whom_a_budget_refuses(sharing: Sharing) {
+    let provider = primary([using(1, 1)]);
+    let stack = one_at_a_time().budget(BudgetLayer::new([Budget::tokens("cap", 1_000)]));
+    let clients = sharing.pair(stack, &provider).await;
+    let costs = [10, 5_000, 5_000, 10, 5_000, 10];
+    let calls = clients.iter().cycle().zip(costs);
+    let calls = calls.map(|(client, cost)| send(client, costing(cost)));
+    let outcomes = timeout(secs(30), join_all(calls)).await.unwrap();
+    let were_served: Vec<bool> = outcomes.iter().map(Result::is_ok).collect();
+    assert_eq!(were_served, costs.map(|cost| cost == 10));
+}
+
+async fn setters_in_any_order(sharing: Sharing) {
+    let replace_layers = |stack: StackLayer| {
+        let once = Limits::default().requests(Rate::new(1, secs(3_600)));
+        stack
+            .limiter(|_| RateLimitLayer::default().limit(target("a"), once))
+            .breaker(|_| CircuitBreakerLayer::default())
+    };
+    let stacks = match &sharing {
+        Sharing::InProcess => [(); 2].map({
+            let shared = replace_layers(stack("abc"));
+            move |()| shared.clone()
+        }),
+        Sharing::Through(redis) => [
+            replace_layers(stack("abc").fleet(&redis.join().await)),
+            replace_layers(stack("abc").fleet(&redis.join().await)),
+        ],
+    };
+    let provider = primary([ok()])
+        .script("b", [status(401)])
+        .script("c", [ok()]);
+    let [one, other] = stacks.map(|stack| stack.layer(provider.clone()));
+    for _ in 0..10 {
+        call(&one).await.unwrap();
+    }
+    sleep(secs(2)).await;
+    let asked_of_b = provider.calls("b");
+    assert_eq!(served_by(call(&other).await), "c");
+    assert_eq!((provider.calls("a"), provider.calls("b")), (1, asked_of_b));
 }
 
 async fn learned_limits(sharing: Sharing) {

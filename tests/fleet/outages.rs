@@ -403,3 +403,32 @@ async fn spend_outlasts_a_long_outage_and_refused_calls_leave_nothing_to_send() 
     // All those calls took one update.
     assert_eq!(store.1.load(Relaxed), 1);
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn calls_that_waited_for_a_frozen_store_still_keep_to_the_rate() {
+    let redis = Redis::start("").await;
+    let provider = primary([using(1, 1)]);
+    let limits = Limits::default().requests(Rate::per_minute(25 * 60).burst(1));
+    let client = stack("a")
+        .limiter(|_| RateLimitLayer::new(limits))
+        .budget(BudgetLayer::new([Budget::tokens("cap", 900_000_000)]))
+        .fleet(&redis.join().await)
+        .layer(provider.clone());
+    let freeze = async {
+        sleep(secs(1)).await;
+        redis.process.signal("STOP");
+        sleep(secs(4)).await;
+        redis.process.signal("CONT");
+    };
+    let (calls, ()) = tokio::join!(steady_load(&client, 25, 200), freeze);
+    assert_eq!(success_rate(&calls), 1.0);
+
+    let received = provider.received("a");
+    let in_a_second = |first: usize| {
+        let end = received[first].at + secs(1);
+        received[first..].partition_point(|it| it.at < end)
+    };
+    let busiest = (0..received.len()).map(in_a_second).max().unwrap();
+    assert!(busiest <= 30, "{busiest}");
+}

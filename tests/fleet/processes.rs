@@ -75,7 +75,7 @@ async fn four_processes_fill_one_limit_on_a_server() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn four_processes_fill_one_limit_on_a_cluster() {
-    four_processes_fill_one_limit(&Redis::cluster().await[1].url()).await;
+    four_processes_fill_one_limit(&Redis::cluster(3).await[1].url()).await;
 }
 
 #[tokio::test]
@@ -96,7 +96,7 @@ async fn three_processes_on_a_limit_of_nine_admit_nine_of_thirty() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_429_or_an_open_circuit_holds_back_the_others_within_a_second() {
-    let (alone, cluster) = (Redis::start("").await, Redis::cluster().await);
+    let (alone, cluster) = (Redis::start("").await, Redis::cluster(3).await);
     for (number, (redis, failure)) in [&alone, &cluster[0]]
         .into_iter()
         .flat_map(|it| [(it, throttle(60)), (it, status(504))])

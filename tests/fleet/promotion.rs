@@ -1,4 +1,4 @@
-//! A replica takes over, and the address then leads to it.
+//! A replica takes over from the server that the URL names.
 
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
@@ -59,4 +59,32 @@ async fn a_promotion_loses_no_call_and_no_spend() {
     assert!(old.command(&["role"]).starts_with("slave"));
     let accounts = stack.fleet(&new.join().await).accounts().unwrap();
     assert_eq!(accounts.spent("cap").await, Some(2_000.0));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_cluster_is_still_reached_when_the_node_in_the_url_dies() {
+    let mut nodes = Redis::cluster(6).await;
+    let has_replica = |node: &Redis| {
+        node.command(&["info", "replication"])
+            .contains("state=online")
+    };
+    eventually("the replicas are in step", async || {
+        nodes[..3].iter().all(has_replica)
+    })
+    .await;
+
+    // Between them, the accounts of 30 tenants lie on every primary.
+    let budget = Budget::tokens("cap", 900_000).per_tenant();
+    let stack = stack("a").budget(BudgetLayer::new([budget]));
+    let client = stack
+        .fleet(&nodes[0].join().await)
+        .layer(primary([using(10, 0)]));
+    let are_all_served = async || {
+        let calls = (0..30).map(|tenant| send(&client, request().with_tenant(tenant.to_string())));
+        join_all(calls).await.iter().all(Result::is_ok)
+    };
+    assert!(are_all_served().await);
+    nodes[0].process.kill();
+    eventually("every tenant is served again", are_all_served).await;
 }

@@ -2,8 +2,9 @@
 --
 -- A claim takes its cost at once, even into debt, and notes the running total of all that has been taken.
 -- Its turn comes when the debt up to that total is paid, so the whole fleet is served in order of arrival.
-local buckets, claim, leases, line, seen = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
-local HOUR, LINE_LIFE = 3600000, 1000
+-- A claim that is withdrawn gives its cost back and leaves a gap in the total, which those ahead of it allow for.
+local buckets, claim, leases, line, seen, gaps = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5], KEYS[6]
+local HOUR, LINE_LIFE, MOST_GAPS = 3600000, 1000, 1000
 local PROBE_INTERVAL, HEADROOM = call.probe_interval, call.headroom
 local TWO, FOUR, FIVE = '<dd', '<dddd', '<ddddd'
 
@@ -73,6 +74,27 @@ for i = 5, 8 do
   end
 end
 
+-- What the claims behind this one have taken, and not given back.
+---@return number[]
+local function taken_behind()
+  local behind = {}
+  for i = 1, 4 do
+    behind[i] = taken[i] - place[i]
+  end
+  if behind[1] > 0 then
+    for _, gap in ipairs(redis.call('ZRANGEBYSCORE', gaps, '(' .. whole(place[1]), '+inf')) do
+      local refund = { struct.unpack(FOUR, gap) }
+      for i = 1, 4 do
+        behind[i] = behind[i] - refund[i]
+      end
+    end
+  end
+  for i = 1, 4 do
+    behind[i] = math.max(0, behind[i])
+  end
+  return behind
+end
+
 local function save()
   local totals, life = struct.pack(FOUR, unpack(taken, 1, 4)), math.max(HOUR, paused - now)
   local fields = { 'paused', whole(paused), 'probe', whole(probe), 'reported', whole(reported), 'taken', totals }
@@ -106,12 +128,16 @@ if call.op == 'settle' then
       meter.level = math.min(meter.capacity, meter.level + call.refund[(i - 1) % 4 + 1])
     end
   end
+  if not was_sent then
+    redis.call('ZADD', gaps, whole(place[1]), struct.pack(FOUR, unpack(call.refund)) .. call.id)
+    redis.call('ZREMRANGEBYRANK', gaps, 0, -MOST_GAPS - 1)
+    redis.call('PEXPIRE', gaps, HOUR)
+  end
+  local behind
   for i, report in ipairs(call.reported) do
-    if not was_sent then
-      -- Otherwise the claims ahead of it would take its refund for their own.
-      taken[i] = taken[i] - call.refund[i]
-    elseif report ~= cjson.null and is_news then
-      report.level = math.min(report.capacity, report.level - math.max(0, taken[i] - place[i]))
+    if was_sent and is_news and report ~= cjson.null then
+      behind = behind or taken_behind()
+      report.level = math.min(report.capacity, report.level - behind[i])
       report.learned_at = now
       meters[i + 4], reported = report, place[5]
     end
@@ -155,11 +181,12 @@ if is_new then
   end
   place = { taken[1], taken[2], taken[3], taken[4], now }
 end
+local behind_it = taken_behind()
 for i, meter in pairs(meters) do
   local which = (i - 1) % 4 + 1
   local cost = i <= 4 and call.cost[which] or math.min(call.cost[which], meter.capacity)
   meter.level = meter.level - (is_new and cost or 0)
-  local before_it = meter.level + cost + taken[which] - place[which]
+  local before_it = meter.level + cost + behind_it[which]
   local needed = math.min(meter.capacity, cost + (which > 1 and HEADROOM * meter.capacity or 0))
   wait = math.max(wait, math.ceil((needed - before_it - 1e-6) * 1000 / meter.per_second))
 end

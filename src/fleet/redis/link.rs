@@ -1,5 +1,6 @@
 //! One multiplexed connection to a server or a cluster, made again in the background when it breaks.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt, Shared};
@@ -7,7 +8,10 @@ use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
-use redis::{AsyncConnectionConfig, Client, FromRedisValue, RedisError, ScriptInvocation};
+use redis::{
+    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, FromRedisValue, RedisError,
+    ScriptInvocation,
+};
 use tower::BoxError;
 
 /// A request that takes longer condemns its connection, which may have died without a word.
@@ -19,11 +23,14 @@ enum Connection {
     Cluster(ClusterConnection),
 }
 
+type Nodes = Arc<Mutex<Vec<ConnectionInfo>>>;
 type Connecting = Shared<BoxFuture<'static, Result<Connection, String>>>;
 
 pub(super) struct Link {
     client: Client,
     url: String,
+    /// The other nodes of its cluster, as of the last connection, in case the one that the URL names dies.
+    nodes: Nodes,
     state: Mutex<State>,
 }
 
@@ -39,6 +46,7 @@ impl Link {
         Ok(Self {
             client: Client::open(url)?,
             url: url.to_owned(),
+            nodes: Nodes::default(),
             state: Mutex::default(),
         })
     }
@@ -76,7 +84,11 @@ impl Link {
         }
         let start = || {
             // A task of its own, so that callers who give up after 100 ms do not abort it.
-            let task = tokio::spawn(connect(self.client.clone(), self.url.clone()));
+            let task = tokio::spawn(connect(
+                self.client.clone(),
+                self.url.clone(),
+                self.nodes.clone(),
+            ));
             task.map(|made| {
                 made.map_err(|error| error.to_string())?
                     .map_err(|error| error.to_string())
@@ -96,32 +108,63 @@ fn needs_new_connection(error: &RedisError) -> bool {
     is_demoted || error.is_io_error() || error.is_unrecoverable_error()
 }
 
-async fn connect(client: Client, url: String) -> redis::RedisResult<Connection> {
+async fn connect(client: Client, url: String, nodes: Nodes) -> redis::RedisResult<Connection> {
     if url.starts_with("rediss:") || url.starts_with("valkeys:") {
         // The `redis` crate panics without a provider. One that the application has installed stays.
         _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     }
-    let config = AsyncConnectionConfig::new()
-        .set_connection_timeout(Some(PATIENCE))
-        .set_response_timeout(Some(PATIENCE));
-    let mut server = client
-        .get_multiplexed_async_connection_with_config(&config)
-        .await?;
-    // Where ACLs forbid INFO, the server is taken to stand alone.
-    let info: String = redis::cmd("INFO")
-        .arg("cluster")
-        .query_async(&mut server)
-        .await
-        .unwrap_or_default();
-    if !info.contains("cluster_enabled:1") {
-        return Ok(Connection::Server(server));
+    let named = client.get_connection_info().clone();
+    let mut seeds = nodes.lock().clone();
+    if seeds.is_empty() {
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(PATIENCE))
+            .set_response_timeout(Some(PATIENCE));
+        let mut server = client
+            .get_multiplexed_async_connection_with_config(&config)
+            .await?;
+        // Where ACLs forbid INFO, the server is taken to stand alone.
+        let info: String = redis::cmd("INFO")
+            .arg("cluster")
+            .query_async(&mut server)
+            .await
+            .unwrap_or_default();
+        if !info.contains("cluster_enabled:1") {
+            return Ok(Connection::Server(server));
+        }
     }
-    let cluster = ClusterClient::builder([url])
+    seeds.push(named.clone());
+    let mut cluster = ClusterClient::builder(seeds)
         .connection_timeout(PATIENCE)
         .response_timeout(PATIENCE)
-        .build()?;
-    cluster
+        .build()?
         .get_async_connection()
-        .await
-        .map(Connection::Cluster)
+        .await?;
+    let listing = redis::cmd("CLUSTER")
+        .arg("NODES")
+        .query_async::<String>(&mut cluster)
+        .await;
+    if let Ok(listing) = listing {
+        *nodes.lock() = listing
+            .lines()
+            .filter_map(|line| node_like(&named, line))
+            .collect();
+    }
+    Ok(Connection::Cluster(cluster))
+}
+
+/// The node in a line of `CLUSTER NODES`, with the password and TLS settings of `named`.
+fn node_like(named: &ConnectionInfo, line: &str) -> Option<ConnectionInfo> {
+    let (address, _bus_port) = line.split(' ').nth(1)?.split_once('@')?;
+    let (new_host, new_port) = address
+        .rsplit_once(':')
+        .filter(|(host, _)| !host.is_empty())?;
+    let mut address = named.addr().clone();
+    let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }) =
+        &mut address
+    else {
+        return None;
+    };
+    *host = new_host.to_owned();
+    *port = new_port.parse().ok()?;
+    Some(named.clone().set_addr(address))
 }

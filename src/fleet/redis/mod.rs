@@ -107,6 +107,7 @@ impl RedisStore {
             "leases",
             "line",
             "seen",
+            "gaps",
         ];
         self.link
             .run(&self.invoke(&LIMITS, &format!("limit:{}", claim.key), &names, &call))
