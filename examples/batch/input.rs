@@ -7,7 +7,9 @@ use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
 
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
@@ -20,11 +22,19 @@ pub struct Line {
     pub job: Result<Job, String>,
 }
 
-#[derive(Deserialize)]
 pub struct Job {
-    method: Option<String>,
     pub url: String,
     pub body: Box<RawValue>,
+    pub route: String,
+    /// Of the URL and the body, however that is spaced and ordered.
+    pub hash: String,
+}
+
+#[derive(Deserialize)]
+struct Written {
+    method: Option<String>,
+    url: String,
+    body: Box<RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -47,8 +57,18 @@ impl Input {
             .utf8_passthru(true)
             .strip_bom(true)
             .build(file);
+        let mut reader = BufReader::new(text);
+        let start = reader
+            .fill_buf()
+            .map_err(|cause| format!("{}: {cause}", path.display()))?;
+        if is_one_json_document(start) {
+            return Err(format!(
+                "{}: it holds a JSON array or indented JSON; write one request on each line, as `jq -c` does",
+                path.display()
+            ));
+        }
         Ok(Self {
-            reader: Box::new(BufReader::new(text)),
+            reader: Box::new(reader),
             size,
             lines_read: 0,
             ids: HashSet::new(),
@@ -109,19 +129,32 @@ impl Iterator for Input {
     }
 }
 
+fn is_one_json_document(start: &[u8]) -> bool {
+    let first_line = start.trim_ascii_start().split(|&byte| byte == b'\n').next();
+    first_line.is_some_and(|line| line.starts_with(b"[") || line.trim_ascii() == b"{")
+}
+
 fn job(text: &[u8]) -> Result<Job, String> {
-    let job: Job = parse(text)?;
-    if job
-        .method
-        .as_ref()
-        .is_some_and(|method| !method.eq_ignore_ascii_case("POST"))
-    {
+    let Written { method, url, body } = parse(text)?;
+    if method.is_some_and(|method| !method.eq_ignore_ascii_case("POST")) {
         return Err("its `method` must be POST".to_owned());
     }
-    if !job.url.starts_with('/') {
+    if !url.starts_with('/') {
         return Err("its `url` must be a path, such as /v1/chat/completions".to_owned());
     }
-    Ok(job)
+    // Providers accept some JSON that `Value` does not, such as half of an escaped emoji.
+    let mut fields = parse(body.get().as_bytes()).unwrap_or_else(|_| Value::from(body.get()));
+    fields.sort_all_objects();
+    let digest = Sha256::digest(format!("{url} {fields}"));
+    Ok(Job {
+        route: fields["model"].as_str().unwrap_or_default().to_owned(),
+        hash: digest[..8]
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect(),
+        url,
+        body,
+    })
 }
 
 fn parse<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T, String> {

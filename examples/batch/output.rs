@@ -1,6 +1,6 @@
 //! Writes the results, and finds those of an earlier run.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
@@ -17,30 +17,80 @@ pub struct Output(File);
 /// The lines that have a result. One with no id of its own is known by its number.
 #[derive(Default)]
 pub struct Finished {
-    ids: HashSet<Box<str>>,
+    by_id: HashMap<Box<str>, Summary>,
     numbers: HashSet<u64>,
+}
+
+struct Summary {
+    is_answer: bool,
+    request_hash: Option<Box<str>>,
+}
+
+/// The result that an earlier run wrote for a line.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Earlier {
+    Answer,
+    Failure,
+    ForAnotherRequest,
 }
 
 #[derive(Deserialize)]
 struct Written {
     custom_id: Option<Box<str>>,
     line: Option<u64>,
-    response: Option<IgnoredAny>,
+    request_hash: Option<Box<str>>,
+    response: Option<Response>,
     error: Option<IgnoredAny>,
 }
 
+#[derive(Deserialize)]
+struct Response {
+    status_code: u16,
+}
+
+impl Written {
+    fn is_answer(&self) -> bool {
+        let status = self.response.as_ref().map(|response| response.status_code);
+        status.is_some_and(|status| status < 300)
+    }
+}
+
 impl Finished {
-    pub fn has(&self, line: &Line) -> bool {
-        match &line.custom_id {
-            Some(id) => self.ids.contains(id.as_str()),
-            None => self.numbers.contains(&line.number),
-        }
+    pub fn result_for(&self, line: &Line) -> Option<Earlier> {
+        let Some(id) = &line.custom_id else {
+            return self
+                .numbers
+                .contains(&line.number)
+                .then_some(Earlier::Failure);
+        };
+        let earlier = self.by_id.get(id.as_str())?;
+        let hash = line.job.as_ref().ok().map(|job| job.hash.as_str());
+        Some(match earlier.request_hash.as_deref() {
+            Some(earlier_hash) if Some(earlier_hash) != hash => Earlier::ForAnotherRequest,
+            _ if earlier.is_answer => Earlier::Answer,
+            _ => Earlier::Failure,
+        })
     }
 
     fn add(&mut self, written: Written) {
-        match written.custom_id {
-            Some(id) => self.ids.extend([id]),
-            None => self.numbers.extend(written.line),
+        let is_answer = written.is_answer();
+        let Written {
+            custom_id,
+            line,
+            request_hash,
+            ..
+        } = written;
+        match custom_id {
+            Some(id) => {
+                _ = self.by_id.insert(
+                    id,
+                    Summary {
+                        is_answer,
+                        request_hash,
+                    },
+                )
+            }
+            None => self.numbers.extend(line),
         }
     }
 }
@@ -66,7 +116,7 @@ impl Output {
         let mut lacks_line_end = false;
         while reader.read_until(b'\n', &mut text)? > 0 {
             match serde_json::from_slice::<Written>(&text) {
-                Ok(written) if written.response.or(written.error).is_some() => {
+                Ok(written) if written.response.is_some() || written.error.is_some() => {
                     finished.add(written)
                 }
                 Err(_) if text.trim_ascii().is_empty() => {}
@@ -88,9 +138,10 @@ impl Output {
         Ok((Self(file), finished))
     }
 
-    /// Each line is one write, so a kill loses only the calls that were under way.
-    pub fn write(&mut self, result: &Value) -> io::Result<()> {
-        self.0.write_all(format!("{result}\n").as_bytes())
+    /// Each line is one write, so a kill loses only the calls that were under way. Says whether it is an answer.
+    pub fn write(&mut self, result: &Value) -> io::Result<bool> {
+        self.0.write_all(format!("{result}\n").as_bytes())?;
+        Ok(Written::deserialize(result)?.is_answer())
     }
 }
 

@@ -58,6 +58,23 @@ pub fn run(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+pub fn finish(command: &mut Command) -> (i32, String) {
+    let output = command.output().unwrap();
+    let report = String::from_utf8(output.stderr).unwrap();
+    (output.status.code().unwrap(), report)
+}
+
+/// A line of the batch example's input.
+pub fn batch_line(id: usize) -> String {
+    let body = json!({"model": "chat", "seed": id});
+    let line = json!({"custom_id": format!("r{id}"), "method": "POST", "url": "/v1/chat/completions", "body": body});
+    line.to_string()
+}
+
+pub fn batch_lines(count: usize) -> String {
+    (0..count).map(|id| batch_line(id) + "\n").collect()
+}
+
 pub fn free_port() -> u16 {
     std::net::TcpListener::bind("127.0.0.1:0")
         .unwrap()
@@ -163,6 +180,20 @@ impl Batch {
 
     pub fn run(&self) {
         run(&mut self.command());
+    }
+
+    /// Runs it to its end. Returns its exit status and what it reported.
+    pub fn finish(&self) -> (i32, String) {
+        finish(&mut self.command())
+    }
+
+    pub fn write_input(&self, input: &str) {
+        std::fs::write(self.folder.join("input"), input).unwrap();
+    }
+
+    pub fn answers(&self) -> usize {
+        let is_answer = |result: &&Value| result["response"]["status_code"] == 200;
+        self.results().iter().filter(is_answer).count()
     }
 
     pub fn results(&self) -> Vec<Value> {
