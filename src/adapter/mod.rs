@@ -3,6 +3,8 @@
 #[cfg(feature = "async-openai")]
 mod async_openai;
 mod client;
+#[cfg(feature = "reqwest")]
+mod default_clients;
 mod end_user;
 mod gather;
 mod http_layer;

@@ -10,6 +10,7 @@ use http::{HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use tower::Service;
 
+use super::default_clients::DefaultClients;
 use super::transport::Transport;
 use crate::dialect::text::pattern;
 use crate::types::config_error::ConfigError;
@@ -27,11 +28,17 @@ const ACCOUNT_HEADERS: [&str; 3] = [
 /// A reqwest client as an `http` service, whose errors leave out the URL.
 #[derive(Clone)]
 pub struct Reqwest {
-    client: reqwest::Client,
+    clients: Clients,
     /// The client's default headers that are meant for one provider only.
     private_headers: Arc<[HeaderName]>,
     /// The client asks for compression by a default header, and then does not undo it.
     asks_for_compression: bool,
+}
+
+#[derive(Clone)]
+enum Clients {
+    Default(Arc<DefaultClients>),
+    Given(reqwest::Client),
 }
 
 /// A streamed request body. Whoever sends the request takes it, so it goes out once.
@@ -39,14 +46,17 @@ pub struct Reqwest {
 pub(super) struct Upload(pub Arc<Mutex<Option<reqwest::Body>>>);
 
 impl Transport<Reqwest, Bytes> {
-    /// A new reqwest client, with rustls, that follows no redirects.
+    /// The default transport: reqwest with rustls, over HTTP/1.1. It follows no redirects, and uses the system's proxy
+    /// for all but loopback.
     pub fn reqwest(connect_timeout: Duration) -> Result<Self, ConfigError> {
-        let builder = reqwest::Client::builder()
-            .connect_timeout(connect_timeout)
-            .redirect(reqwest::redirect::Policy::none());
-        builder.build().map(Self::from).map_err(|cause| {
+        let clients = DefaultClients::new(connect_timeout).map_err(|cause| {
             ConfigError::new(format!("the HTTP client cannot be built: {cause:?}"))
-        })
+        })?;
+        Ok(Self::new(Reqwest {
+            clients: Clients::Default(Arc::new(clients)),
+            private_headers: Arc::default(),
+            asks_for_compression: false,
+        }))
     }
 }
 
@@ -62,7 +72,7 @@ impl From<reqwest::Client> for Transport<Reqwest, Bytes> {
                 || name != PROXY_AUTHORIZATION && credential::is_secret_header(name, value)
         };
         Self::new(Reqwest {
-            client,
+            clients: Clients::Given(client),
             private_headers: defaults
                 .iter()
                 .filter(is_private)
@@ -129,7 +139,11 @@ impl Service<HttpRequest> for Reqwest {
                 .entry(ACCEPT_ENCODING)
                 .or_insert(HeaderValue::from_static("identity"));
         }
-        let sending = to_reqwest(request).map(|request| self.client.execute(request));
+        let client = match &self.clients {
+            Clients::Default(clients) => clients.for_request(&request),
+            Clients::Given(client) => Ok(client),
+        };
+        let sending = client.and_then(|client| Ok(client.execute(to_reqwest(request)?)));
         Box::pin(async {
             sending?
                 .await

@@ -9,6 +9,7 @@ use futures_util::TryFutureExt;
 use futures_util::future::{Either, MapErr};
 use tower::{BoxError, Service};
 
+use crate::call::connection::NewConnection;
 use crate::call::request::ModelRequest;
 use crate::types::error::ModelError;
 use crate::types::facts::Stage;
@@ -70,7 +71,11 @@ where
     }
 
     fn call(&mut self, request: ModelRequest) -> Self::Future {
+        let new_connection = request.extensions().get::<NewConnection>().copied();
         let mut request = request.into_payload();
+        if let Some(new_connection) = new_connection {
+            request.extensions_mut().insert(new_connection);
+        }
         if self.needs_host && request.uri().host().is_none() {
             let message = "the request's URL has no host; give it one, or build its route from `Provider::model`";
             let error = ModelError::application(message)

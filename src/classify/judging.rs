@@ -119,6 +119,9 @@ impl Exchange {
     /// Classifies an error that the service gave in the place of a response.
     pub(super) fn no_response(&self, source: BoxError) -> ModelError {
         let is_decided = ModelError::find_in(&*source).is_some();
+        if let Some(refusal) = transport::lack_of_descriptors(&*source).filter(|_| !is_decided) {
+            return refusal;
+        }
         let error = self.transport_error(source);
         if is_decided {
             return error;

@@ -10,8 +10,8 @@ use http::HeaderMap;
 use crate::dialect::envelope::Envelope;
 use crate::dialect::judge::Finding;
 use crate::dialect::rules::matching::holds_phrase;
-use crate::types::error::chain;
-use crate::types::facts::{Facts, Stage};
+use crate::types::error::{ModelError, chain};
+use crate::types::facts::{Facts, Resume, Stage};
 use crate::types::kind::Kind;
 
 struct TransportRule {
@@ -116,5 +116,15 @@ fn matching_rule(
                 .phrases
                 .iter()
                 .any(|phrase| holds_phrase(&words, phrase))
+    })
+}
+
+/// The refusal for a connection that this process had no file descriptor for. That says nothing of the target.
+pub(super) fn lack_of_descriptors(error: &(dyn Error + 'static)) -> Option<ModelError> {
+    let says_so = |cause: &(dyn Error + 'static)| cause.to_string().contains("Too many open files");
+    chain(error).any(says_so).then(|| {
+        let message = "this process has too many open files to make a connection";
+        ModelError::refusal(Kind::Network, "out_of_descriptors", message)
+            .with_resume(Resume::WhenFree)
     })
 }

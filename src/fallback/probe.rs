@@ -12,6 +12,7 @@ use tower::{BoxError, Service};
 
 use super::responsiveness::{PROBE_WAIT, Record, Responsiveness, Round};
 use super::wait::LONGEST_QUIET;
+use crate::call::connection::NewConnection;
 use crate::call::forward::Forward;
 use crate::call::request::ModelRequest;
 use crate::call::response::Classified;
@@ -113,7 +114,8 @@ where
         .http()
         .is_none_or(|http| http.method() != http::Method::GET);
     // A deadline of its own keeps a retry policy's from ending it.
-    let request = request.with_timeout(LONGEST_TIMEOUT);
+    let mut request = request.with_timeout(LONGEST_TIMEOUT);
+    request.extensions_mut().insert(NewConnection);
     let mut probe = pin!(Forward::new(&mut inner, request));
     let attempt = probe.attempt().clone();
     let result = poll_fn(|cx| {

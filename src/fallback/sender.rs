@@ -13,6 +13,7 @@ use super::route::Route;
 use super::router::Router;
 use super::wait::{Deadline, Standing};
 use crate::call::alternatives::Alternatives;
+use crate::call::connection::NewConnection;
 use crate::call::event::Event;
 use crate::call::forward::Forward;
 use crate::call::request::ModelRequest;
@@ -85,21 +86,35 @@ where
     /// Sends a leg's first attempt, unless its target is silent and `may_skip`.
     pub(super) fn start(&self, leg: &mut Leg<S, P>, may_skip: bool, inner: &mut S, now: Instant) {
         let is_silent = leg.arrive(now);
+        let request = self.request_for(&leg.visit);
         let attempt = if is_silent && may_skip {
             let message = "the target does not answer probes";
             let refusal = ModelError::refusal(Kind::Timeout, "target_silent", message);
-            let request = self.original.clone_for(self.target(&leg.visit));
             Forward::refused(request, until_probed(refusal))
         } else {
-            self.send(&leg.visit, self.alternatives(&leg.visit, now), inner)
+            self.send(
+                request,
+                &leg.visit,
+                self.alternatives(&leg.visit, now),
+                inner,
+            )
         };
         leg.add_attempt(attempt);
         // That is as soon as it has had to wait.
         leg.next_review = Some(now);
     }
 
-    fn send(&self, visit: &Visit, alternatives: Alternatives, inner: &mut S) -> Forward<S, P> {
-        let mut request = self.original.clone_for(self.target(visit));
+    fn request_for(&self, visit: &Visit) -> ModelRequest<P> {
+        self.original.clone_for(self.target(visit))
+    }
+
+    fn send(
+        &self,
+        mut request: ModelRequest<P>,
+        visit: &Visit,
+        alternatives: Alternatives,
+        inner: &mut S,
+    ) -> Forward<S, P> {
         let outer = request.alternatives().unwrap_or_default();
         request.set_alternatives(alternatives.within(outer));
         match self.router().address(self.route, visit.index, &mut request) {
@@ -169,7 +184,14 @@ where
         let target = self.target(&leg.visit);
         self.call.emit(&Event::Hedging { target });
         let at_once = Alternatives::new(kept_for_others as usize, Some(Duration::ZERO));
-        let attempt = self.send(&leg.visit, at_once, &mut self.reserve.clone_inner());
+        let mut request = self.request_for(&leg.visit);
+        request.extensions_mut().insert(NewConnection);
+        let attempt = self.send(
+            request,
+            &leg.visit,
+            at_once,
+            &mut self.reserve.clone_inner(),
+        );
         leg.wait.start_copy(&mut leg.record.lock(), now);
         leg.add_attempt(attempt);
     }

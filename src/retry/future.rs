@@ -12,6 +12,7 @@ use tower::{BoxError, Service};
 use super::policy::{CallerRetries, NextAttempt, Reason, Retries, Situation};
 use super::shared::{RETRIES_SPENT, Shared};
 use crate::call::alternatives::MAX_STATED_WAIT;
+use crate::call::connection::NewConnection;
 use crate::call::event::Event;
 use crate::call::forward::Forward;
 use crate::call::request::ModelRequest;
@@ -278,6 +279,9 @@ impl<P: Clone + 'static> Progress<P> {
 
     fn record_retry(&mut self, error: ModelError, next: &NextAttempt) {
         self.retries.record(error.kind(), next);
+        if !error.is_refusal() && matches!(error.kind(), Kind::Timeout | Kind::Network) {
+            self.request.extensions_mut().insert(NewConnection);
+        }
         if !error.is_refusal() {
             self.last_failure = Some(error);
         }

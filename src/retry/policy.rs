@@ -265,6 +265,12 @@ impl RetryPolicy {
             ));
         }
         let strategy = self.strategy_for(error);
+        if error.resume() == Resume::WhenFree {
+            return Ok(NextAttempt {
+                delay: situation.backoff(error, &strategy),
+                ..NextAttempt::at_once(situation.retries.of_kind(error.kind()) + 1)
+            });
+        }
         situation.check_retryable(error, &strategy)?;
 
         if self.takes_next_connection(error, situation) {
@@ -357,7 +363,7 @@ impl Situation<'_> {
         }
         match error.resume() {
             Resume::Never => Err(Reason::NotRetryable),
-            Resume::After(_) | Resume::Mended => Ok(()),
+            Resume::After(_) | Resume::Mended | Resume::WhenFree => Ok(()),
             // A circuit is waited for only where there is nowhere else to go.
             Resume::AfterProbe(_) if self.waits_out_outage() && self.outage() < MAX_STATED_WAIT => {
                 Ok(())

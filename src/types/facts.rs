@@ -40,13 +40,15 @@ pub enum Resume {
     AfterProbe(Option<Duration>),
     /// At once, whatever the kind, since a layer will leave out what the target refused.
     Mended,
+    /// Soon, and at the same target, since it is this process that has run short of something.
+    WhenFree,
 }
 
 impl Resume {
     /// The least time until the target can answer, if that is known.
     pub fn wait(self) -> Option<Duration> {
         match self {
-            Self::Never => None,
+            Self::Never | Self::WhenFree => None,
             Self::Mended => Some(Duration::ZERO),
             Self::After(wait) | Self::InQueue(wait) => Some(wait),
             Self::AfterProbe(wait) => wait,

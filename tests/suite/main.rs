@@ -52,4 +52,5 @@ mod streams;
 mod tenants;
 mod tools;
 mod translation;
+mod transport;
 mod validation;
