@@ -7,6 +7,7 @@ use futures_util::future::{BoxFuture, join_all};
 use futures_util::{FutureExt, TryStreamExt, stream};
 use llm_tower::budget::Budget;
 use llm_tower::classify::Item;
+use llm_tower::fleet::Fleet;
 use llm_tower::limit::{Limits, Rate};
 use llm_tower::*;
 use serde_json::{Value, json};
@@ -45,17 +46,21 @@ pub struct Record {
 /// Makes the call of this number, and reads its answer to the end.
 type Client = Box<dyn Fn(usize, Call) -> BoxFuture<'static, Result<Target, ModelError>>>;
 
-pub async fn run(scenario: &Scenario) -> Record {
+/// Each of `processes` has its own stack and its own way to the fleet, if any. They take the calls in turn.
+pub async fn run(scenario: &Scenario, processes: &[Option<Fleet>]) -> Record {
     let began = Instant::now();
     let world = World::new(&scenario.models);
-    let client = match scenario.payload {
-        Payload::Http => http_client(scenario, world.clone()),
-        Payload::Typed { has_probe } => typed_client(scenario, world.clone(), has_probe),
+    let client = |fleet: &Option<Fleet>| match scenario.payload {
+        Payload::Http => http_client(scenario, world.clone(), fleet.as_ref()),
+        Payload::Typed { has_probe } => {
+            typed_client(scenario, world.clone(), fleet.as_ref(), has_probe)
+        }
     };
+    let clients: Vec<Client> = processes.iter().map(client).collect();
     let mut tasks = Vec::new();
     for (number, &call) in scenario.calls.iter().enumerate() {
         sleep_until(began + Duration::from_secs_f64(call.at)).await;
-        let answer = client(number, call);
+        let answer = clients[number % clients.len()](number, call);
         let world = world.clone();
         tasks.push(tokio::spawn(async move {
             let patience = call.hangs_up_after.map(Duration::from_secs_f64);
@@ -144,10 +149,13 @@ fn transport_error(reply: Reply) -> BoxError {
     }
 }
 
-fn http_client(scenario: &Scenario, world: Arc<World>) -> Client {
-    let stack = StackLayer::new(route(scenario))
+fn http_client(scenario: &Scenario, world: Arc<World>, fleet: Option<&Fleet>) -> Client {
+    let mut stack = StackLayer::new(route(scenario))
         .limiter(|_| limiter(scenario))
         .budget(budget(scenario));
+    if let Some(fleet) = fleet {
+        stack = stack.fleet(fleet);
+    }
     let client = stack.layer(service_fn(move |request: ModelRequest| {
         let body: Value = serde_json::from_slice(request.payload().body()).unwrap();
         let prompt = body["messages"][0]["content"].as_str().unwrap();
@@ -227,17 +235,30 @@ fn typed_reply(reply: Reply) -> Result<Usage, BoxError> {
     })
 }
 
-fn typed_client(scenario: &Scenario, world: Arc<World>, has_probe: bool) -> Client {
+fn typed_client(
+    scenario: &Scenario,
+    world: Arc<World>,
+    fleet: Option<&Fleet>,
+    has_probe: bool,
+) -> Client {
     let mut route: Route<Prompt> = route(scenario);
     if has_probe {
         route = route.probe_with(|_| None);
     }
+    let mut breaker = CircuitBreakerLayer::default();
+    let mut limiter = limiter(scenario);
+    let mut budget = budget(scenario);
+    if let Some(fleet) = fleet {
+        breaker = breaker.fleet(fleet);
+        limiter = limiter.fleet(fleet);
+        budget = budget.fleet(fleet);
+    }
     let layers = ServiceBuilder::new()
         .layer(FallbackLayer::new(route))
         .layer(RetryLayer::default())
-        .layer(CircuitBreakerLayer::default())
-        .layer(limiter(scenario))
-        .layer(budget(scenario));
+        .layer(breaker)
+        .layer(limiter)
+        .layer(budget);
     let whole = service_fn(move |request: ModelRequest<Prompt>| {
         let asked = world
             .clone()

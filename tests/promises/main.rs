@@ -6,6 +6,11 @@
 //! `LLM_TOWER_SEEDS=20000` runs more seeds. `LLM_TOWER_SEEDS=7..8` runs one, and prints all that happened in it.
 
 mod client;
+#[cfg(feature = "redis")]
+#[path = "../common/mod.rs"]
+mod common;
+#[cfg(feature = "redis")]
+mod on_redis;
 mod oracle;
 mod scenario;
 mod world;
@@ -13,6 +18,7 @@ mod world;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use client::Record;
 use scenario::Scenario;
 
 const USUAL_SEEDS: u64 = 300;
@@ -23,29 +29,47 @@ fn seeds() -> Range<u64> {
     first.parse().unwrap()..end.parse().unwrap()
 }
 
-#[test]
-fn random_stacks_keep_the_promises() {
-    let mut broken = BTreeMap::<&str, Vec<String>>::new();
-    for seed in seeds() {
-        let scenario = Scenario::draw(seed);
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_time()
-            .start_paused(true)
-            .build()
-            .unwrap();
-        fastrand::seed(seed);
-        let record = runtime.block_on(client::run(&scenario));
+fn on_a_paused_clock(seed: u64, scenario: &Scenario) -> Record {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap();
+    fastrand::seed(seed);
+    runtime.block_on(client::run(scenario, &[None]))
+}
+
+/// The cases in which each promise was broken.
+#[derive(Default)]
+struct Findings(BTreeMap<&'static str, Vec<String>>);
+
+impl Findings {
+    fn judge(&mut self, seed: u64, scenario: &Scenario, record: &Record, slack: f64) {
         if seeds().count() == 1 {
             println!("{scenario}\n{record}");
         }
-        for (promise, detail) in oracle::judge(&scenario, &record) {
+        for (promise, detail) in oracle::judge(scenario, record, slack) {
             let case = format!("seed {seed}: {detail}");
-            broken.entry(promise).or_default().push(case);
+            self.0.entry(promise).or_default().push(case);
         }
     }
-    for (promise, cases) in &broken {
-        println!("{promise}: {} seeds", cases.len());
-        cases.iter().take(8).for_each(|case| println!("  {case}"));
+
+    fn assert_none(self) {
+        for (promise, cases) in &self.0 {
+            println!("{promise}: {} seeds", cases.len());
+            cases.iter().take(8).for_each(|case| println!("  {case}"));
+        }
+        assert!(self.0.is_empty(), "promises were broken");
     }
-    assert!(broken.is_empty(), "promises were broken");
+}
+
+#[test]
+fn random_stacks_keep_the_promises() {
+    let mut findings = Findings::default();
+    for seed in seeds() {
+        let scenario = Scenario::draw(seed);
+        let record = on_a_paused_clock(seed, &scenario);
+        findings.judge(seed, &scenario, &record, 0.01);
+    }
+    findings.assert_none();
 }

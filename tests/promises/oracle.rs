@@ -12,7 +12,6 @@ const KNOWN_DOWN_FOR: f64 = 660.0;
 const BRIEF: f64 = 5.0;
 /// With no deadline, an attempt that nothing shows to be alive ends after this long.
 const DEFAULT_TIMEOUT: f64 = 600.0;
-const SLACK: f64 = 0.01;
 
 /// One call, with the requests that it made.
 struct Case<'a> {
@@ -22,6 +21,7 @@ struct Case<'a> {
     ended: f64,
     outcome: &'a Outcome,
     requests: Vec<Arrival>,
+    slack: f64,
 }
 
 type Check = fn(&Case<'_>) -> Result<(), String>;
@@ -43,8 +43,8 @@ const CHECKS: [(&str, Check); 8] = [
     ("Nothing overlaps unless it may", overlaps_only_if_it_may),
 ];
 
-/// For each promise that was broken, its first case.
-pub fn judge(scenario: &Scenario, record: &Record) -> BTreeMap<&'static str, String> {
+/// For each promise that was broken, its first case. Anything may come `slack` seconds late.
+pub fn judge(scenario: &Scenario, record: &Record, slack: f64) -> BTreeMap<&'static str, String> {
     let mut requests = vec![Vec::new(); scenario.calls.len()];
     for arrival in &record.arrivals {
         if let Some(number) = arrival.call {
@@ -60,6 +60,7 @@ pub fn judge(scenario: &Scenario, record: &Record) -> BTreeMap<&'static str, Str
             ended: record.calls[number].at,
             outcome: &record.calls[number].outcome,
             requests,
+            slack,
         };
         for (promise, check) in CHECKS {
             if let Err(detail) = check(&case) {
@@ -126,7 +127,7 @@ impl Case<'_> {
         let took = self.ended - self.call.at;
         self.scenario
             .deadline
-            .is_some_and(|deadline| took >= deadline - SLACK)
+            .is_some_and(|deadline| took >= deadline - self.slack)
     }
 
     /// Whether a model in health would serve the call, given the time that it had left when it failed.
@@ -210,14 +211,14 @@ fn ends(case: &Case<'_>) -> Result<(), String> {
     if matches!(case.outcome, Outcome::NeverEnded) {
         return Err("never ended".to_owned());
     }
-    let is_left_open = |request: &Arrival| request.ended > case.ended + SLACK;
+    let is_left_open = |request: &Arrival| request.ended > case.ended + case.slack;
     if case.requests.iter().any(is_left_open) {
         return Err("left a request open".to_owned());
     }
     let (Some(deadline), Outcome::Failed(_)) = (case.scenario.deadline, case.outcome) else {
         return Ok(());
     };
-    if case.ended > case.call.at + deadline + SLACK {
+    if case.ended > case.call.at + deadline + case.slack {
         return Err("outlived its deadline".to_owned());
     }
     Ok(())
@@ -237,7 +238,7 @@ fn leaves_when_there_is_room(case: &Case<'_>) -> Result<(), String> {
         return Ok(());
     }
     // The last stretch of the wait stands for all of it, since every call has one.
-    let stretch = waited_until - IDLE..waited_until - SLACK;
+    let stretch = waited_until - IDLE..waited_until - case.slack;
     let arrivals = || case.record.arrivals.iter().filter(|it| it.model == 0);
     let is_sending = arrivals().any(|it| stretch.contains(&it.at));
     let in_flight = arrivals().filter(|it| it.at < stretch.start && it.ended > stretch.start);
