@@ -22,6 +22,8 @@ impl Call {
             let target = error.target().unwrap_or(target).clone();
             let attempt = error.to_attempt(&target, self.0.started.elapsed());
             let mut state = self.0.state.lock();
+            // A call that waits asks again and again, and its list would be all refusals.
+            state.failures.pop_if(|last| last.is_same_refusal(&attempt));
             let index = state.failures.len();
             if index < MAX_LISTED {
                 state.failures.push(attempt);

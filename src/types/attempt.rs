@@ -38,6 +38,10 @@ impl Attempt {
     pub(crate) fn was_skipped(&self) -> bool {
         !self.sent && self.kind == Kind::InvalidRequest
     }
+
+    pub(crate) fn is_same_refusal(&self, other: &Self) -> bool {
+        !self.sent && !other.sent && self.target == other.target && self.code == other.code
+    }
 }
 
 /// What the layers did after a failed [`Attempt`].

@@ -139,3 +139,12 @@ async fn calls_that_have_waited_for_a_budget_still_keep_to_the_rate() {
         "{times:?}"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_waits_lists_a_repeated_refusal_once() {
+    let client = stack("a").layer(failing_for(secs(1_000), status(500)));
+    for outcome in at_once(&client, 300).await {
+        let error = outcome.unwrap_err();
+        assert!(error.attempts().len() <= 20, "{error:#}");
+    }
+}
