@@ -5,10 +5,11 @@
 //! answered. So a line is given up only for failures that came while its route was answering.
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use llm_tower::call::Stage;
 use llm_tower::{Kind, ModelError};
+use tokio::time::Instant;
 
 /// A line is given up after this many calls that failed while its route was up.
 const MOST_FAILURES: u32 = 4;
