@@ -5,19 +5,20 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use crate::call::extensions::NoRetries;
 use crate::call::request::ModelRequest;
 use crate::call::state::{DEFAULT_DEADLINE, DEFAULT_MAX_ATTEMPTS};
-use crate::fallback::layer::FallbackLayer;
-use crate::fallback::order::Load;
-use crate::fallback::plan::{Bounds, Departure, Plan, Visit};
-use crate::fallback::route::Route;
-use crate::fallback::router::Router;
-use crate::retry::policy::{CallerRetries, NextAttempt, Reason, Retries, RetryPolicy, Situation};
+use crate::layers::fallback::layer::FallbackLayer;
+use crate::layers::fallback::order::Load;
+use crate::layers::fallback::plan::{CallBounds, Departure, Plan, Visit};
+use crate::layers::fallback::route::Route;
+use crate::layers::fallback::router::Router;
+use crate::layers::retry::policy::{NextAttempt, Reason, Retries, RetryPolicy, Situation};
 use crate::types::attempt::{Action, Attempt};
 use crate::types::error::ModelError;
 use crate::types::payload::HttpRequest;
 use crate::types::target::Target;
-use crate::types::time::later;
+use crate::util::time::later;
 
 /// Decides what follows a failure with the code that [`RetryLayer`](crate::RetryLayer) and
 /// [`FallbackLayer`] run, but with no runtime and no state: the same input gives the same [`Decision`].
@@ -219,7 +220,7 @@ impl<P: Clone + 'static> Decider<P> {
             .fallback
             .router
             .copy_for(&self.route, target, request)?;
-        copy.extensions_mut().insert(CallerRetries);
+        copy.extensions_mut().insert(NoRetries);
         Ok(copy)
     }
 }
@@ -246,13 +247,13 @@ impl<P> Replay<'_, P> {
         self.sent_on_visit += u32::from(was_sent);
     }
 
-    fn bounds(&self) -> Bounds {
+    fn bounds(&self) -> CallBounds {
         let RetryPolicy {
             deadline,
             max_attempts,
             ..
         } = self.policy;
-        Bounds {
+        CallBounds {
             now: self.now,
             deadline: deadline.map(|timeout| later(self.started, timeout)),
             attempts_left: max_attempts.map(|cap| cap.saturating_sub(self.sent)),

@@ -55,60 +55,49 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod adapter;
-pub mod authorize;
-pub mod breaker;
-pub mod budget;
 pub mod call;
-pub mod classify;
-pub mod compact;
-#[cfg(feature = "config")]
-mod config;
 pub mod decision;
 pub mod dialect;
-pub mod fallback;
 pub mod fleet;
-mod health;
-pub mod hedge;
-pub mod limit;
-pub mod mend;
-pub mod observe;
-mod plugin;
+mod layers;
 mod provider;
-pub mod retry;
-mod running;
 mod stack;
-pub mod tenant;
 #[cfg(feature = "testing")]
 pub mod testing;
 pub mod tools;
-#[cfg(feature = "translate")]
-pub mod translate;
 mod types;
-#[cfg(feature = "validate")]
-pub mod validate;
+mod util;
 
 pub use self::adapter::{HttpLayer, Transport};
-pub use self::breaker::CircuitBreakerLayer;
-pub use self::budget::BudgetLayer;
-pub use self::call::client::ModelClient;
 pub use self::call::event::{CircuitState, Event, Observer};
 pub use self::call::request::ModelRequest;
 pub use self::call::response::{Classified, ModelResponse};
 pub use self::call::scope::Scope;
+pub use self::call::service::ModelClient;
 pub use self::call::settings::Priority;
-pub use self::classify::{Classifier, ClassifyLayer, Reply, Verdict};
-#[cfg(feature = "config")]
-pub use self::config::Config;
-pub use self::dialect::api::Api;
-pub use self::fallback::{Destination, FallbackLayer, Route, Routes};
-pub use self::health::{Health, TargetHealth};
-pub use self::hedge::HedgeLayer;
-pub use self::limit::RateLimitLayer;
-pub use self::plugin::Plugin;
+pub use self::dialect::formats::api::Api;
+pub use self::layers::breaker::CircuitBreakerLayer;
+pub use self::layers::budget::BudgetLayer;
+pub use self::layers::classify::{Classifier, ClassifyLayer, Reply, Verdict};
+pub use self::layers::fallback::{Destination, FallbackLayer, Route, Routes};
+pub use self::layers::hedge::HedgeLayer;
+pub use self::layers::limit::RateLimitLayer;
+pub use self::layers::retry::RetryLayer;
+#[cfg(feature = "translate")]
+pub use self::layers::translate;
+#[cfg(feature = "validate")]
+pub use self::layers::validate;
+pub use self::layers::{
+    authorize, breaker, budget, classify, compact, fallback, hedge, limit, mend, observe, retry,
+    tenant,
+};
 pub use self::provider::Provider;
-pub use self::retry::RetryLayer;
-pub use self::running::RunningStack;
-pub use self::stack::StackLayer;
+#[cfg(feature = "config")]
+pub use self::stack::config::Config;
+pub use self::stack::health::{Health, TargetHealth};
+pub use self::stack::layer::StackLayer;
+pub use self::stack::plugin::Plugin;
+pub use self::stack::running::RunningStack;
 pub use self::types::attempt::{Action, Attempt};
 pub use self::types::body::Body;
 pub use self::types::config_error::ConfigError;

@@ -5,7 +5,7 @@ use async_openai::middleware::HttpRequestFactory;
 use futures_util::future::BoxFuture;
 use tower::Service;
 
-use crate::call::client::ModelClient;
+use crate::call::service::ModelClient;
 
 /// Puts a stack under async-openai, in place of its own retries.
 ///

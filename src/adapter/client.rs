@@ -6,7 +6,7 @@ use http::header::CONTENT_LENGTH;
 
 use super::server::format_of_stream;
 use crate::call::response::ModelResponse;
-use crate::dialect::error_body::error_event;
+use crate::dialect::errors::body::error_event;
 use crate::types::body::Body;
 use crate::types::error::ModelError;
 

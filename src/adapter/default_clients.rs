@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use crate::call::connection::NewConnection;
+use crate::call::extensions::NewConnection;
 use crate::types::payload::HttpRequest;
 
 /// Load balancers and NATs drop connections that have been idle for a minute or more, some without a word.

@@ -12,7 +12,7 @@ use super::client::to_client_response;
 use super::transport::Transport;
 use crate::call::request::ModelRequest;
 use crate::call::response::ModelResponse;
-use crate::dialect::format::Format;
+use crate::dialect::formats::format::Format;
 use crate::types::body::Body;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;

@@ -10,8 +10,8 @@ use tokio::sync::{mpsc, oneshot};
 use tower::{BoxError, Layer, Service};
 
 use super::reqwest::{to_reqwest, withhold};
-use crate::call::client::ModelClient;
 use crate::call::request::ModelRequest;
+use crate::call::service::ModelClient;
 use crate::types::credential::KEY_HEADERS;
 use crate::types::error::ModelError;
 use crate::types::payload::correct_content_length;
@@ -36,15 +36,15 @@ pub struct ModelMiddleware(ModelClient);
 #[derive(Clone, Copy, Debug)]
 pub struct RestOfChain(());
 
-type Errand = (
+type Relayed = (
     reqwest::Request,
     oneshot::Sender<reqwest_middleware::Result<reqwest::Response>>,
 );
 
-/// It holds no more errands than the call has attempts.
+/// It holds no more requests than the call has attempts.
 #[derive(Clone)]
-struct Line {
-    errands: mpsc::UnboundedSender<Errand>,
+struct Relay {
+    requests: mpsc::UnboundedSender<Relayed>,
     /// The caller's request has no key, so one may be in the client's default headers, out of our sight.
     client_may_hold_key: bool,
 }
@@ -64,17 +64,17 @@ impl Middleware for ModelMiddleware {
         extensions: &mut Extensions,
         next: Next<'_>,
     ) -> reqwest_middleware::Result<reqwest::Response> {
-        let (line, mut errands) = mpsc::unbounded_channel::<Errand>();
+        let (line, mut requests) = mpsc::unbounded_channel::<Relayed>();
         let call = super::sdk::send(self.0.clone(), request, |mut request| {
             let client_may_hold_key = request.target().credential().is_none();
-            request.extensions_mut().insert(Line {
-                errands: line,
+            request.extensions_mut().insert(Relay {
+                requests: line,
                 client_may_hold_key,
             });
             request
         });
         let relay =
-            stream::poll_fn(|cx| errands.poll_recv(cx)).for_each_concurrent(
+            stream::poll_fn(|cx| requests.poll_recv(cx)).for_each_concurrent(
                 None,
                 |(request, mut reply)| {
                     let next = next.clone();
@@ -111,14 +111,17 @@ impl Service<ModelRequest> for RestOfChain {
     fn call(&mut self, mut request: ModelRequest) -> Self::Future {
         Box::pin(async move {
             let lost = || ModelError::application("the request has left its middleware chain");
-            let line: Line = request.extensions_mut().remove().ok_or_else(lost)?;
+            let line = request
+                .extensions_mut()
+                .remove::<Relay>()
+                .ok_or_else(lost)?;
             let mut request = request.into_payload();
             correct_content_length(&mut request);
             if line.client_may_hold_key {
                 withhold(&mut request, KEY_HEADERS.map(http::HeaderName::from_static));
             }
             let (reply, answer) = oneshot::channel();
-            line.errands
+            line.requests
                 .send((to_reqwest(request)?, reply))
                 .map_err(|_| lost())?;
             match answer.await.map_err(|_| lost())? {

@@ -21,7 +21,11 @@ pub(crate) mod transport;
 pub use self::async_openai::OpenAiService;
 pub use self::http_layer::{HttpLayer, HttpService};
 #[cfg(feature = "reqwest-middleware")]
-pub use self::middleware::{ModelMiddleware, RestOfChain};
+pub use self::middleware::ModelMiddleware;
+#[cfg(feature = "reqwest-middleware")]
+#[doc(hidden)]
+pub use self::middleware::RestOfChain;
 #[cfg(feature = "reqwest")]
+#[doc(hidden)]
 pub use self::reqwest::Reqwest;
 pub use self::transport::{CONNECT_TIMEOUT, Transport};

@@ -5,18 +5,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::header::{ACCEPT_ENCODING, PROXY_AUTHORIZATION};
+use http::header::{ACCEPT, ACCEPT_ENCODING, PROXY_AUTHORIZATION};
 use http::{HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use tower::Service;
 
 use super::default_clients::DefaultClients;
 use super::transport::Transport;
-use crate::dialect::text::pattern;
+use crate::call::extensions::WithholdClientKeys;
 use crate::types::config_error::ConfigError;
 use crate::types::credential;
-use crate::types::credential::ForeignToClient;
+use crate::types::credential::KEY_HEADERS;
 use crate::types::payload::HttpRequest;
+use crate::util::text::pattern;
 
 /// Headers that name an account without being secret.
 const ACCOUNT_HEADERS: [&str; 3] = [
@@ -41,9 +42,13 @@ enum Clients {
     Given(reqwest::Client),
 }
 
-/// A streamed request body. Whoever sends the request takes it, so it goes out once.
+/// A streamed request body, which travels beside an empty one. Whoever sends the request takes it, so it goes out once.
 #[derive(Clone)]
-pub(super) struct Upload(pub Arc<Mutex<Option<reqwest::Body>>>);
+pub(super) struct Upload {
+    pub body: Arc<Mutex<Option<reqwest::Body>>>,
+    /// Its `content-length`, which the layers would set to that of the empty body.
+    pub length: Option<HeaderValue>,
+}
 
 impl Transport<Reqwest, Bytes> {
     /// The default transport: reqwest with rustls, over HTTP/1.1. It follows no redirects, and uses the system's proxy
@@ -84,11 +89,23 @@ impl From<reqwest::Client> for Transport<Reqwest, Bytes> {
 }
 
 /// The names of a client's default headers, with empty values that keep their mark as sensitive.
-/// reqwest shows them only in its `Debug`.
-fn default_headers(client: &reqwest::Client) -> Vec<(HeaderName, HeaderValue)> {
-    let printed = format!("{client:?}");
+///
+/// reqwest shows them only in its `Debug`, and does not promise to. Every client has `accept` among them, so without
+/// that they are taken to be unreadable, and to hold every header that is known to carry a key.
+fn default_headers(client: &impl fmt::Debug) -> Vec<(HeaderName, HeaderValue)> {
+    let shown = shown_headers(&format!("{client:?}"));
+    if shown.iter().any(|(name, _)| name == ACCEPT) {
+        return shown;
+    }
+    let known = KEY_HEADERS.into_iter().chain(ACCOUNT_HEADERS);
+    known
+        .map(|name| (HeaderName::from_static(name), HeaderValue::from_static("")))
+        .collect()
+}
+
+fn shown_headers(printed: &str) -> Vec<(HeaderName, HeaderValue)> {
     let entries =
-        pattern!(r#""([^"\\ ]+)": (?:(Sensitive)|"(?:[^"\\]|\\.)*")"#).captures_iter(&printed);
+        pattern!(r#""([^"\\ ]+)": (?:(Sensitive)|"(?:[^"\\]|\\.)*")"#).captures_iter(printed);
     let header = |entry: regex::Captures<'_>| {
         let mut value = HeaderValue::from_static("");
         value.set_sensitive(entry.get(2).is_some());
@@ -100,7 +117,7 @@ fn default_headers(client: &reqwest::Client) -> Vec<(HeaderName, HeaderValue)> {
 /// Keeps a client's keys from a provider that they are not for. reqwest adds a default header only
 /// where the request has none of that name, so an empty one takes its place.
 pub(super) fn withhold(request: &mut HttpRequest, names: impl IntoIterator<Item = HeaderName>) {
-    if request.extensions().get::<ForeignToClient>().is_some() {
+    if request.extensions().get::<WithholdClientKeys>().is_some() {
         for name in names {
             request
                 .headers_mut()
@@ -111,10 +128,13 @@ pub(super) fn withhold(request: &mut HttpRequest, names: impl IntoIterator<Item 
 }
 
 pub(super) fn to_reqwest(mut request: HttpRequest) -> reqwest::Result<reqwest::Request> {
-    let upload = request
-        .extensions_mut()
-        .remove::<Upload>()
-        .and_then(|upload| upload.0.lock().take());
+    let upload = request.extensions_mut().remove::<Upload>();
+    if let Some(length) = upload.as_ref().and_then(|upload| upload.length.clone()) {
+        request
+            .headers_mut()
+            .insert(http::header::CONTENT_LENGTH, length);
+    }
+    let upload = upload.and_then(|upload| upload.body.lock().take());
     let is_bodiless = upload.is_none() && request.body().is_empty();
     let mut request =
         reqwest::Request::try_from(request.map(|bytes| upload.unwrap_or_else(|| bytes.into())))?;
@@ -157,5 +177,18 @@ impl fmt::Debug for Reqwest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // The client's own would print its default headers.
         f.debug_struct("Reqwest").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_that_hides_its_headers_is_taken_to_hold_keys() {
+        let has_key =
+            |headers: Vec<(HeaderName, _)>| headers.iter().any(|(name, _)| name == "x-api-key");
+        assert!(has_key(default_headers(&format_args!("Client {{ .. }}"))));
+        assert!(!has_key(default_headers(&reqwest::Client::new())));
     }
 }

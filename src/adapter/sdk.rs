@@ -9,10 +9,9 @@ use tower::ServiceExt;
 
 use super::client::to_client_response;
 use super::reqwest::Upload;
-use crate::call::client::ModelClient;
 use crate::call::request::ModelRequest;
+use crate::call::service::ModelClient;
 use crate::types::error::ModelError;
-use crate::types::payload::StreamedBody;
 
 /// A provider's final failure comes back as its response, so that the SDK raises its usual error.
 /// `prepare` sees the request before the stack does.
@@ -29,9 +28,11 @@ pub(super) async fn send(
     let bytes = body.as_bytes().map(Bytes::copy_from_slice);
     let is_replayable = bytes.is_some();
     if !is_replayable {
-        head.extensions.insert(StreamedBody);
-        head.extensions
-            .insert(Upload(Arc::new(Mutex::new(Some(body)))));
+        let upload = Upload {
+            length: head.headers.remove(http::header::CONTENT_LENGTH),
+            body: Arc::new(Mutex::new(Some(body))),
+        };
+        head.extensions.insert(upload);
     }
     let request =
         ModelRequest::from_http(http::Request::from_parts(head, bytes.unwrap_or_default()))?;

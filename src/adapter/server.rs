@@ -7,9 +7,9 @@ use http::{HeaderMap, HeaderValue};
 
 use super::gather::Gathered;
 use crate::call::response::ModelResponse;
-use crate::dialect::error_body::{error_body, error_event, label_error};
-use crate::dialect::format::Format;
-use crate::dialect::framing::Framing;
+use crate::dialect::errors::body::{error_body, error_event};
+use crate::dialect::formats::format::Format;
+use crate::dialect::stream::framing::Framing;
 use crate::types::body::Body;
 use crate::types::error::ModelError;
 use crate::types::facts::{Resume, Stage};
@@ -75,8 +75,8 @@ impl ModelError {
             Some(kept) => (passed_on(kept.headers()), kept.body().clone()),
             None => {
                 let mut headers = HeaderMap::new();
-                label_error(&mut headers, self, status, format);
-                (headers, error_body(self, status, format))
+                let body = error_body(self, status, format, &mut headers);
+                (headers, body)
             }
         };
         if let Some(wait) = self.retry_after() {
@@ -139,14 +139,12 @@ pub(super) fn format_of_stream(response: &http::Response<Body>) -> Option<Format
     if response.headers().contains_key("content-encoding") {
         return None;
     }
-    match Framing::of(response.headers())? {
-        Framing::Aws => Some(Format::Converse),
-        Framing::Sse if response.extensions().get() == Some(&Format::Gemini) => {
-            Some(Format::Gemini)
-        }
-        Framing::Sse => Some(Format::Chat),
-        Framing::Lines => None,
-    }
+    let framing = Framing::of(response.headers())?;
+    let stated = response.extensions().get::<Format>().copied();
+    stated
+        .into_iter()
+        .chain(Format::ALL)
+        .find(|format| format.framing() == framing)
 }
 
 /// The body gives only whole events, so one more can follow wherever it fails.

@@ -9,7 +9,7 @@ use futures_util::TryFutureExt;
 use futures_util::future::{Either, MapErr};
 use tower::{BoxError, Service};
 
-use crate::call::connection::NewConnection;
+use crate::call::extensions::NewConnection;
 use crate::call::request::ModelRequest;
 use crate::types::error::ModelError;
 use crate::types::facts::Stage;

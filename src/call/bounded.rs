@@ -12,7 +12,7 @@ use super::response::Classified;
 use super::scope::Scope;
 use super::state::Call;
 use crate::types::error::ModelError;
-use crate::types::time::Alarm;
+use crate::util::time::Alarm;
 
 /// A layer's duty to enforce the call's deadline and scope, from
 /// [`ModelRequest::begin`](crate::ModelRequest::begin). Only the outermost layer has any.
@@ -22,11 +22,7 @@ pub struct Bounds(pub(super) Option<Call>);
 
 impl Bounds {
     /// Wraps the layer's future.
-    #[inline]
     pub fn enforce<F>(self, future: F) -> Bounded<F> {
-        if let Some(call) = &self.0 {
-            call.set_starting(false);
-        }
         Bounded {
             future: Some(future),
             call: self.0,
@@ -75,7 +71,6 @@ impl Timers {
 impl<T: Classified, F: Future<Output = Result<T, ModelError>>> Future for Bounded<F> {
     type Output = F::Output;
 
-    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let polled = this

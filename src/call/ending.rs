@@ -64,13 +64,6 @@ impl Ending {
     }
 }
 
-/// An extension by which a layer says that it needs the attempt's usage.
-///
-/// A Chat Completions stream reports usage only if it is asked to. Classify then asks, and keeps the extra
-/// event from the caller.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct NeedsUsage;
-
 /// What one attempt is charged.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Bill {

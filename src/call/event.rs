@@ -1,12 +1,12 @@
 use std::time::Duration;
 
-use super::description::Description;
 use super::ending::Ending;
+use super::telemetry::Description;
 use crate::types::attempt::Attempt;
 use crate::types::error::ModelError;
 use crate::types::target::Target;
-use crate::types::time::rounded;
 use crate::types::usage::Usage;
+use crate::util::time::rounded;
 
 /// Hears what the layers decide, as they decide it. Install one with
 /// [`ObserveLayer`](crate::observe::ObserveLayer). It runs inside the call, so keep it quick.

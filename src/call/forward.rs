@@ -1,4 +1,4 @@
-//! How a layer that is always ready calls an inner service that may not be.
+//! How a layer that is always ready calls an inner service that may not be, with a guard on the attempt or without.
 
 use std::fmt;
 use std::pin::Pin;
@@ -14,6 +14,7 @@ use super::response::{Classified, ResponseInfo};
 use super::sending::Sending;
 use crate::types::error::ModelError;
 use crate::types::facts::Stage;
+use crate::types::hook::contain;
 
 pin_project! {
     /// One call to an inner service: waits until it is ready, calls it, and records its failure.
@@ -24,8 +25,8 @@ pin_project! {
     pub struct Forward<S: Service<ModelRequest<P>>, P> {
         #[pin]
         state: State<S, P>,
-        // Dropped after the inner future, which has then had its say.
-        witness: Witness,
+        // Dropped after the inner future, so that a request which that future ends is not counted again.
+        handover: Handover,
     }
 }
 
@@ -46,42 +47,10 @@ where
     P: 'static,
 {
     /// Calls `inner` at once if it is ready, and otherwise when it has become so.
-    #[inline]
     pub fn new(inner: &mut S, mut request: ModelRequest<P>) -> Self {
-        let witness = Witness::of(&mut request);
-        let state = State::start(inner, request, &witness);
-        Self { state, witness }
-    }
-
-    /// The same, but if the inner service panics, `guard` first hears how the attempt ended.
-    #[inline]
-    pub(super) fn with_guard(
-        inner: &mut S,
-        mut request: ModelRequest<P>,
-        guard: &mut Option<impl Guard>,
-    ) -> Self {
-        let witness = Witness::of(&mut request);
-        let on_panic = SettleOnPanic {
-            witness: &witness,
-            guard,
-        };
-        let state = State::start(inner, request, &witness);
-        std::mem::forget(on_panic);
-        Self { state, witness }
-    }
-}
-
-struct SettleOnPanic<'a, G: Guard> {
-    witness: &'a Witness,
-    guard: &'a mut Option<G>,
-}
-
-impl<G: Guard> Drop for SettleOnPanic<'_, G> {
-    fn drop(&mut self) {
-        self.witness.saw_cancellation();
-        if let Some(guard) = self.guard.take() {
-            self.witness.attempt.settle(guard, None);
-        }
+        let handover = Handover::of(&mut request);
+        let state = State::start(inner, request, &handover);
+        Self { state, handover }
     }
 }
 
@@ -89,11 +58,10 @@ impl<S, P> State<S, P>
 where
     S: Service<ModelRequest<P>, Error: Into<BoxError>> + Clone,
 {
-    #[inline]
-    fn start(inner: &mut S, request: ModelRequest<P>, witness: &Witness) -> Self {
+    fn start(inner: &mut S, request: ModelRequest<P>, handover: &Handover) -> Self {
         match inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => {
-                witness.forward();
+                handover.attempt.forward();
                 State::Called {
                     future: inner.call(request),
                 }
@@ -117,7 +85,7 @@ impl<S: Service<ModelRequest<P>>, P: 'static> Forward<S, P> {
     pub fn refused(mut request: ModelRequest<P>, error: ModelError) -> Self {
         Self {
             state: State::Failed { error: Some(error) },
-            witness: Witness::of(&mut request),
+            handover: Handover::of(&mut request),
         }
     }
 }
@@ -125,14 +93,7 @@ impl<S: Service<ModelRequest<P>>, P: 'static> Forward<S, P> {
 impl<S: Service<ModelRequest<P>>, P> Forward<S, P> {
     /// The attempt that it makes.
     pub fn attempt(&self) -> &AttemptHandle {
-        &self.witness.attempt
-    }
-
-    /// Does what dropping it would do.
-    pub(super) fn cancel(self: Pin<&mut Self>) {
-        let mut this = self.project();
-        this.state.set(State::Done);
-        this.witness.saw_cancellation();
+        &self.handover.attempt
     }
 }
 
@@ -142,7 +103,6 @@ where
 {
     type Output = Result<S::Response, ModelError>;
 
-    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let result = loop {
@@ -154,7 +114,7 @@ where
                         break Err(ModelError::recover(error));
                     }
                     let (mut inner, request) = *waiting.take().expect("checked above");
-                    this.witness.forward();
+                    this.handover.attempt.forward();
                     this.state.set(State::Called {
                         future: inner.call(request),
                     });
@@ -172,10 +132,10 @@ where
         this.state.set(State::Done);
         Poll::Ready(match result {
             Ok(mut response) => {
-                this.witness.saw_answer(response.info());
+                this.handover.saw_answer(response.info());
                 Ok(response)
             }
-            Err(error) => Err(this.witness.saw_failure(error)),
+            Err(error) => Err(this.handover.saw_failure(error)),
         })
     }
 }
@@ -186,36 +146,23 @@ impl<S: Service<ModelRequest<P>>, P> fmt::Debug for Forward<S, P> {
     }
 }
 
-/// Speaks for an inner service that takes a request and does not say that it sends it.
+/// Counts the request for an inner service that sends it without calling [`ModelRequest::send`].
 ///
-/// Each layer that [begins](ModelRequest::begin) on the request takes it back from the layer above. So
-/// only the innermost finds it still forwarded and unsent.
-struct Witness {
+/// Each layer that [begins](ModelRequest::begin) on a request clears its mark as forwarded. So only the innermost
+/// layer finds the mark still set when its inner service is done, and the request is counted once.
+struct Handover {
     attempt: AttemptHandle,
 }
 
-impl Witness {
-    #[inline]
+impl Handover {
     fn of<P: 'static>(request: &mut ModelRequest<P>) -> Self {
         Self {
             attempt: request.attempt().clone(),
         }
     }
 
-    #[inline]
-    fn forward(&self) {
-        self.attempt.set_forwarded(true);
-    }
-
-    #[inline]
-    fn unannounced_request(&self) -> Option<Sending> {
-        let is_unannounced = self.attempt.is_forwarded() && !self.attempt.was_sent();
-        is_unannounced.then(|| Sending::in_hindsight(&self.attempt))
-    }
-
-    #[inline]
     fn saw_answer(&self, answer: &mut ResponseInfo) {
-        if let Some(sending) = self.unannounced_request() {
+        if let Some(sending) = Sending::unannounced(&self.attempt) {
             sending.first_token();
             sending.succeed(answer.usage());
             answer.set_attempts(sending.call().attempts());
@@ -225,7 +172,7 @@ impl Witness {
     fn saw_failure(&self, mut error: ModelError) -> ModelError {
         let is_targets = !error.is_refusal() && !error.ends_call();
         if is_targets && !self.attempt.call().has_recorded(&error) {
-            if let Some(sending) = self.unannounced_request() {
+            if let Some(sending) = Sending::unannounced(&self.attempt) {
                 let ending = Ending::of_failure(&error, 0);
                 return sending.fail(error, ending);
             }
@@ -234,20 +181,94 @@ impl Witness {
                 error = error.with_stage(Stage::Refused);
             }
         }
-        self.attempt.set_forwarded(false);
+        self.attempt.take_back();
         self.attempt.fail(error)
-    }
-
-    #[inline]
-    fn saw_cancellation(&self) {
-        // Dropping it ends it as cut short.
-        drop(self.unannounced_request());
     }
 }
 
-impl Drop for Witness {
-    #[inline]
+impl Drop for Handover {
     fn drop(&mut self) {
-        self.saw_cancellation();
+        // Dropping it ends it as cut short.
+        drop(Sending::unannounced(&self.attempt));
+    }
+}
+
+pin_project! {
+    /// A [`Forward`] with a [`Guard`], which hears exactly one ending whatever becomes of this future.
+    #[must_use = "futures do nothing unless polled"]
+    pub struct Guarded<S: Service<ModelRequest<P>>, P, G: Guard> {
+        #[pin]
+        future: Forward<S, P>,
+        // Dropped after the future, so that the request has ended when the guard hears how.
+        held: HeldGuard<G>,
+    }
+}
+
+/// Settles its guard when it is dropped, unless that has been done.
+struct HeldGuard<G: Guard> {
+    guard: Option<G>,
+    attempt: AttemptHandle,
+}
+
+impl<G: Guard> HeldGuard<G> {
+    fn settle(&mut self, error: Option<&mut ModelError>) {
+        let Some(mut guard) = self.guard.take() else {
+            return;
+        };
+        if let Some(quota) = self.attempt.quota() {
+            _ = contain("guard", || guard.quota(&quota));
+        }
+        self.attempt.settle(guard, error);
+    }
+}
+
+impl<G: Guard> Drop for HeldGuard<G> {
+    fn drop(&mut self) {
+        self.settle(None);
+    }
+}
+
+impl<S, P, G: Guard> Guarded<S, P, G>
+where
+    S: Service<ModelRequest<P>, Error: Into<BoxError>> + Clone,
+    P: 'static,
+{
+    /// Calls `inner` as [`Forward::new`] does, with `guard` on the request's attempt.
+    pub fn new(inner: &mut S, mut request: ModelRequest<P>, guard: G) -> Self {
+        // It is made first, so that the guard is settled even if the inner service panics.
+        let held = HeldGuard {
+            guard: Some(guard),
+            attempt: request.attempt().clone(),
+        };
+        let future = Forward::new(inner, request);
+        Self { future, held }
+    }
+}
+
+impl<S: Service<ModelRequest<P>>, P, G: Guard> Guarded<S, P, G> {
+    /// The guard and its attempt, until this future is done.
+    pub fn guard(self: Pin<&mut Self>) -> Option<(&mut G, &AttemptHandle)> {
+        let held = self.project().held;
+        Some((held.guard.as_mut()?, &held.attempt))
+    }
+}
+
+impl<S, P, G: Guard> Future for Guarded<S, P, G>
+where
+    S: Service<ModelRequest<P>, Response: Classified, Error: Into<BoxError>>,
+{
+    type Output = Result<S::Response, ModelError>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        let mut result = ready!(this.future.poll(cx));
+        this.held.settle(result.as_mut().err());
+        Poll::Ready(result)
+    }
+}
+
+impl<S: Service<ModelRequest<P>>, P, G: Guard> fmt::Debug for Guarded<S, P, G> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guarded").finish_non_exhaustive()
     }
 }

@@ -9,19 +9,20 @@ use tokio::time::Instant;
 use super::alternatives::Alternatives;
 use super::attempt::AttemptHandle;
 use super::bounded::Bounds;
-use super::envelope::{Envelope, Link};
 use super::event::Observer;
 use super::scope::Scope;
 use super::sending::Sending;
 use super::settings::{CallSettings, Priority};
-use super::state::Call;
+use super::state::{Call, WeakCall};
 use super::terms::Terms;
+use super::view::PayloadView;
+use crate::types::credential;
 use crate::types::credential::NO_CREDENTIALS;
 use crate::types::error::ModelError;
 use crate::types::payload::{HttpRequest, correct_content_length};
 use crate::types::target::Target;
-use crate::types::time::later;
 use crate::types::usage::Estimate;
+use crate::util::time::later;
 
 /// One call to a model: a thin envelope around any payload.
 ///
@@ -49,13 +50,13 @@ use crate::types::usage::Estimate;
 #[derive(Clone)]
 pub struct ModelRequest<P = HttpRequest> {
     pub(super) payload: P,
+    view: Option<Arc<dyn PayloadView<P>>>,
     pub(super) envelope: Envelope,
 }
 
 /// What the caller sets.
 impl<P> ModelRequest<P> {
     /// A request for a target, or for a [route](Target::route). It is in the [`Scope`] that is running.
-    #[inline]
     pub fn new(target: Target, payload: P) -> Self {
         let in_scope = |scope| {
             Arc::new(CallSettings {
@@ -74,7 +75,11 @@ impl<P> ModelRequest<P> {
             credentials: None,
             is_edited: true,
         };
-        Self { payload, envelope }
+        Self {
+            payload,
+            view: None,
+            envelope,
+        }
     }
 
     /// Sets the time by which the whole answer, or a stream's first token, must have come.
@@ -110,6 +115,13 @@ impl<P> ModelRequest<P> {
     #[must_use]
     pub fn with_estimate(mut self, estimate: Estimate) -> Self {
         self.envelope.estimate = Some(estimate);
+        self
+    }
+
+    /// Tells the layers about the payload. An HTTP request needs none.
+    #[must_use]
+    pub fn with_view(mut self, view: Arc<dyn PayloadView<P>>) -> Self {
+        self.view = Some(view);
         self
     }
 
@@ -170,14 +182,6 @@ impl<P> ModelRequest<P> {
         self
     }
 
-    pub(crate) fn is_observed(&self) -> bool {
-        match &self.envelope.link {
-            Link::Begun(call) => call.is_observed(),
-            Link::Own(attempt) | Link::ClonedFrom(attempt) => attempt.call().is_observed(),
-            Link::New | Link::Sent(_) => false,
-        }
-    }
-
     fn call_under_way(&self) -> Option<Call> {
         match &self.envelope.link {
             Link::New => None,
@@ -219,11 +223,13 @@ impl<P> ModelRequest<P> {
         self.payload
     }
 
-    /// Changes the payload, even to another type. It stays the same attempt of the same call.
+    /// Changes the payload, even to another type. It stays the same attempt of the same call, and loses any
+    /// [view](Self::with_view) that it was given.
     pub fn map_payload<Q>(mut self, change: impl FnOnce(P) -> Q) -> ModelRequest<Q> {
         self.envelope.is_edited = true;
         ModelRequest {
             payload: change(self.payload),
+            view: None,
             envelope: self.envelope,
         }
     }
@@ -289,6 +295,17 @@ impl<P> ModelRequest<P> {
         self.envelope.estimate
     }
 
+    pub(crate) fn given_view(&self) -> Option<&dyn PayloadView<P>> {
+        self.view.as_deref()
+    }
+
+    pub(crate) fn is_marked_as_acting(&self) -> Option<bool> {
+        match self.call_under_way() {
+            Some(call) => call.is_marked_as_acting(),
+            None => self.envelope.settings.as_ref()?.acts,
+        }
+    }
+
     /// Changes that count. `None` goes back to the built-in estimate.
     pub fn set_estimate(&mut self, estimate: Option<Estimate>) {
         self.envelope.estimate = estimate;
@@ -311,20 +328,16 @@ impl<P: 'static> ModelRequest<P> {
     ///
     /// The outermost layer to do so enforces the call's deadline and scope. And until a layer passes
     /// the request on, those above know that it has not been sent.
-    #[inline]
     pub fn begin(&mut self) -> Bounds {
         self.absorb_edits();
-        match &self.envelope.link {
-            Link::New | Link::Sent(_) => self.call().set_starting(true),
-            Link::Begun(_) => {}
-            Link::Own(attempt) | Link::ClonedFrom(attempt) => attempt.set_forwarded(false),
+        if let Link::Own(attempt) | Link::ClonedFrom(attempt) = &self.envelope.link {
+            attempt.take_back();
         }
         let is_outermost = !std::mem::replace(&mut self.envelope.is_bounded, true);
         Bounds(is_outermost.then(|| self.call().clone()))
     }
 
     /// The state that all layers share for this call.
-    #[inline]
     pub fn call(&mut self) -> &Call {
         let Envelope {
             link,
@@ -343,7 +356,6 @@ impl<P: 'static> ModelRequest<P> {
     }
 
     /// The state of this attempt. A request that is turned to another target is a new one.
-    #[inline]
     pub fn attempt(&mut self) -> &AttemptHandle {
         self.absorb_edits();
         if !matches!(self.envelope.link, Link::Own(_)) {
@@ -355,7 +367,6 @@ impl<P: 'static> ModelRequest<P> {
         }
     }
 
-    #[inline]
     fn take_attempt(&mut self) -> AttemptHandle {
         let Envelope {
             link,
@@ -375,7 +386,6 @@ impl<P: 'static> ModelRequest<P> {
 
     /// Says that the request is about to leave for the provider. It fails if the call has ended, or has
     /// no time or attempt left.
-    #[inline]
     pub fn send(&mut self) -> Result<Sending, ModelError> {
         self.absorb_edits();
         let attempt = self.take_attempt();
@@ -385,8 +395,8 @@ impl<P: 'static> ModelRequest<P> {
         Sending::start(attempt)
     }
 
-    /// The payload, if it is HTTP. A trait would shut out SDKs' types, which users cannot implement it for.
-    pub(crate) fn http(&self) -> Option<&HttpRequest> {
+    /// The payload, if it is HTTP. It is for a layer whose work is with the protocol itself, as Classify's is.
+    pub fn http(&self) -> Option<&HttpRequest> {
         (&self.payload as &dyn Any).downcast_ref()
     }
 
@@ -395,9 +405,16 @@ impl<P: 'static> ModelRequest<P> {
         (&mut self.payload as &mut dyn Any).downcast_mut()
     }
 
+    /// Whether it is sent with this key. A payload that is not HTTP cannot be read, so its target must name the key.
+    pub(crate) fn carries_key(&self, key: &str) -> bool {
+        let is_in_payload = self
+            .http()
+            .is_some_and(|http| credential::carries(http, key));
+        is_in_payload || *self.target() == self.target().with_credential(key)
+    }
+
     /// A clone for one of a route's targets. If that names a credential, it stands for the payload's
     /// until a rewrite changes the payload's.
-    #[inline]
     pub(crate) fn clone_for(&self, target: &Target) -> Self
     where
         P: Clone,
@@ -416,6 +433,7 @@ impl<P: 'static> ModelRequest<P> {
         };
         Self {
             payload: self.payload.clone(),
+            view: self.view.clone(),
             envelope,
         }
     }
@@ -436,7 +454,6 @@ impl<P: 'static> ModelRequest<P> {
     }
 
     /// Brings the length, the target and the attempt up to date with what a layer has changed.
-    #[inline]
     pub(crate) fn absorb_edits(&mut self) {
         if !std::mem::take(&mut self.envelope.is_edited) {
             return;
@@ -458,5 +475,61 @@ impl<P> fmt::Debug for ModelRequest<P> {
         f.debug_struct("ModelRequest")
             .field("target", self.target())
             .finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Envelope {
+    pub target: Target,
+    pub estimate: Option<Estimate>,
+    pub extensions: Extensions,
+    pub settings: Option<Arc<CallSettings>>,
+    pub link: Link,
+    pub alternatives: Option<Alternatives>,
+    /// A layer above enforces the call's bounds.
+    pub is_bounded: bool,
+    /// The digest of the credentials that the target stands for. `None` until a layer has looked.
+    pub credentials: Option<u64>,
+    /// The payload or the target may have changed since then.
+    pub is_edited: bool,
+}
+
+impl Envelope {
+    /// Makes the target name the credential that the payload carries, so that one key's failures never
+    /// shut out another. A credential that the caller named stands until the payload's changes.
+    pub(super) fn follow_credentials(&mut self, http: &HttpRequest) {
+        let sent = credential::digest(http.headers(), http.uri().query());
+        let expected = match self.credentials.replace(sent) {
+            Some(expected) => expected,
+            None if self.target.credential().is_some() => sent,
+            None => NO_CREDENTIALS,
+        };
+        if sent != expected && !self.target.is_route() {
+            self.target = self.target.under(credential::sent_by(http).as_deref());
+        }
+    }
+}
+
+/// How a request is tied to its call.
+pub(super) enum Link {
+    /// No layer has seen it.
+    New,
+    /// Its call has begun, and no layer has needed an attempt yet.
+    Begun(Call),
+    Own(AttemptHandle),
+    /// It is a clone of this attempt's request, and gets an attempt of its own when it needs one.
+    ClonedFrom(AttemptHandle),
+    /// It has been sent. Setters still reach its call, but a stack further down begins a new one.
+    Sent(WeakCall),
+}
+
+impl Clone for Link {
+    fn clone(&self) -> Self {
+        match self {
+            Self::New => Self::New,
+            Self::Begun(call) => Self::Begun(call.clone()),
+            Self::Own(attempt) | Self::ClonedFrom(attempt) => Self::ClonedFrom(attempt.clone()),
+            Self::Sent(call) => Self::Sent(call.clone()),
+        }
     }
 }

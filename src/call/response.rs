@@ -56,13 +56,11 @@ impl ResponseInfo {
         self.attempts = attempts;
     }
 
-    #[inline]
     pub(crate) fn call(&self) -> Option<Call> {
         self.call.as_ref()?.upgrade()
     }
 
     /// Notes that this is the answer which the caller gets.
-    #[inline]
     pub(super) fn deliver(&self, call: &Call) {
         call.record_delivery(&self.target, &self.completion);
     }
@@ -70,7 +68,6 @@ impl ResponseInfo {
 
 impl<R> ModelResponse<R> {
     /// A complete answer, for a cache or for a service that does its own classifying.
-    #[inline]
     pub fn new(target: Target, answer: R, usage: Option<Usage>) -> Self {
         let info = ResponseInfo {
             target,

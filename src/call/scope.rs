@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
-use crate::types::time::later;
+use crate::util::time::later;
 
 tokio::task_local! {
     static CURRENT: Scope;

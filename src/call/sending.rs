@@ -10,10 +10,10 @@ use tokio::time::Instant;
 use tracing::Span;
 
 use super::attempt::AttemptHandle;
-use super::description::{Description, described_span, record_error};
 use super::ending::Ending;
 use super::event::Event;
 use super::state::Call;
+use super::telemetry::{Description, described_span, record_error};
 use crate::types::error::ModelError;
 use crate::types::quota::Quota;
 use crate::types::target::Target;
@@ -27,6 +27,8 @@ use crate::types::usage::Usage;
 pub struct Sending {
     attempt: AttemptHandle,
     number: u32,
+    /// Its place in the call's list of requests.
+    index: usize,
     sent_at: Instant,
     output_seen: AtomicU32,
     stated: Mutex<Option<Usage>>,
@@ -39,26 +41,24 @@ pub struct Sending {
 
 impl Sending {
     /// Counts a request against its call's bounds, unless they forbid it.
-    #[inline]
     pub(super) fn start(attempt: AttemptHandle) -> Result<Self, ModelError> {
-        let now = attempt.call().now();
+        let now = Instant::now();
         match attempt.call().try_count_request(now) {
             Ok(number) => Ok(Self::new(attempt, number, now)),
             Err(error) => Err(attempt.fail(error)),
         }
     }
 
-    /// Counts a request that a service has already sent without saying so.
-    pub(super) fn in_hindsight(attempt: &AttemptHandle) -> Self {
+    /// Counts the request of an attempt that was forwarded to a service which has not said that it sent it.
+    pub(super) fn unannounced(attempt: &AttemptHandle) -> Option<Self> {
+        let sent_at = attempt.forwarded_at().filter(|_| !attempt.was_sent())?;
         let number = attempt.call().count_request();
-        let sent_at = attempt.forwarded_at().unwrap_or(attempt.call().started());
-        Self::new(attempt.clone(), number, sent_at)
+        Some(Self::new(attempt.clone(), number, sent_at))
     }
 
-    #[inline]
     fn new(attempt: AttemptHandle, number: u32, sent_at: Instant) -> Self {
-        attempt.request_left(sent_at);
         Self {
+            index: attempt.request_left(sent_at),
             attempt,
             number,
             sent_at,
@@ -71,13 +71,11 @@ impl Sending {
     }
 
     /// The call that it belongs to.
-    #[inline]
     pub fn call(&self) -> &Call {
         self.attempt.call()
     }
 
     /// Who is asked.
-    #[inline]
     pub fn target(&self) -> &Target {
         self.attempt.target()
     }
@@ -118,11 +116,10 @@ impl Sending {
 
     /// Passes on to the guards what the provider's headers say of its limits.
     pub fn report_quota(&self, quota: Quota) {
-        self.attempt.quota_came(quota);
+        self.call().requests().set_quota(self.index, quota);
     }
 
     /// Tells the observers that the answer has begun.
-    #[inline]
     pub fn first_token(&self) {
         if self.call().is_observed() {
             let after = self.sent_at.elapsed();
@@ -147,8 +144,10 @@ impl Sending {
     }
 
     /// Ends it with a complete, good answer.
-    #[inline]
     pub fn succeed(&self, usage: Option<Usage>) {
+        if self.has_ended.swap(true, Relaxed) {
+            return;
+        }
         let call = self.call();
         if call.is_observed() {
             let after = self.sent_at.elapsed();
@@ -164,20 +163,19 @@ impl Sending {
 
     /// Ends it with a failure, which it records and gives back.
     pub fn fail(&self, error: ModelError, ending: Ending) -> ModelError {
+        if self.has_ended.swap(true, Relaxed) {
+            return error;
+        }
         let mut error = self.call().record_failure(error, self.target());
         self.end(ending, Some(&mut error));
         error
     }
 
-    #[inline]
     fn end(&self, ending: Ending, mut error: Option<&mut ModelError>) {
-        if self.has_ended.load(Relaxed) {
-            return;
-        }
-        self.has_ended.store(true, Relaxed);
         let was_refused =
             ending == Ending::NotSent && error.as_ref().is_some_and(|error| error.is_refusal());
-        self.attempt.request_ended(ending, error.as_deref_mut());
+        self.attempt
+            .request_ended(self.index, ending, error.as_deref_mut());
         if was_refused {
             // A layer further down kept it back after all.
             self.call().uncount_request();
@@ -223,7 +221,6 @@ impl Sending {
 }
 
 impl Drop for Sending {
-    #[inline]
     fn drop(&mut self) {
         if *self.has_ended.get_mut() {
             return;

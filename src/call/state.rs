@@ -1,28 +1,29 @@
-//! The state that all layers share for one call: its identity and its bounds.
+//! The state that all layers share for one call: its identity, its bounds, its failures and its observers.
 
 use std::fmt;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::Waker;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 use tracing::Span;
 use tracing::field::Empty;
 
-use super::description::described_span;
-use super::event::Observer;
+use super::event::{Event, Observer};
+use super::requests::Requests;
 use super::scope::{RunId, Scope, deadline_passed};
 use super::settings::{CallSettings, Priority};
-use super::trace::Trace;
-use crate::types::attempt::Attempt;
-use crate::types::error::ModelError;
+use super::telemetry::{Trace, described_span};
+use crate::types::attempt::{Action, Attempt};
+use crate::types::error::{Listing, ModelError};
+use crate::types::hook::contain;
 use crate::types::kind::Kind;
 use crate::types::target::Target;
-use crate::types::time::later;
 use crate::types::usage::Usage;
+use crate::util::time::later;
 
 /// The default wait for an answer to begin, and the most that a target's other answers extend it to.
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
@@ -42,19 +43,12 @@ pub struct Call(pub(super) Arc<Inner>);
 pub(crate) struct WeakCall(Weak<Inner>);
 
 pub(super) struct Inner {
-    id: OnceLock<u64>,
+    pub id: u64,
     pub started: Instant,
-    /// The layers are still in their first `Service::call`, so the call has not waited for anything.
-    is_starting: AtomicBool,
     pub span: Span,
-    /// Whether anyone hears events. If not, a success need not be timed or described.
-    pub is_observed: AtomicBool,
-    /// Whether any failure is listed, which most calls can then tell without the lock.
-    pub has_failed: AtomicBool,
-    /// Whether it has any scope. A stream asks at each event, and most have none.
-    has_scope: AtomicBool,
     pub is_probe: bool,
     pub state: Mutex<State>,
+    requests: Mutex<Requests>,
 }
 
 #[derive(Default)]
@@ -190,42 +184,29 @@ impl Call {
             state.tenant.clone_from(&settings.tenant);
             state.observers.clone_from(&settings.observers);
         }
+        static LAST_ID: AtomicU64 = AtomicU64::new(0);
         Self(Arc::new(Inner {
-            id: OnceLock::new(),
+            id: LAST_ID.fetch_add(1, Relaxed) + 1,
             started: Instant::now(),
-            is_starting: AtomicBool::new(false),
-            is_observed: AtomicBool::new(!state.observers.is_empty() || !span.is_disabled()),
-            has_failed: AtomicBool::new(false),
-            has_scope: AtomicBool::new(!state.scopes.is_empty()),
             is_probe,
             span,
             state: Mutex::new(state),
+            requests: Mutex::default(),
         }))
+    }
+
+    pub(super) fn requests(&self) -> MutexGuard<'_, Requests> {
+        self.0.requests.lock()
     }
 
     /// A number that no other call in this process has.
     pub fn id(&self) -> u64 {
-        self.0.id()
+        self.0.id
     }
 
     /// When the first layer got the request.
     pub fn started(&self) -> Instant {
         self.0.started
-    }
-
-    /// The time now. Until the call first waits, that is when it started, which spares reading the clock.
-    #[inline]
-    pub(crate) fn now(&self) -> Instant {
-        if self.0.is_starting.load(Relaxed) {
-            self.0.started
-        } else {
-            Instant::now()
-        }
-    }
-
-    #[inline]
-    pub(super) fn set_starting(&self, is_starting: bool) {
-        self.0.is_starting.store(is_starting, Relaxed);
     }
 
     /// When the whole answer, or a stream's first token, must have come.
@@ -286,7 +267,7 @@ impl Call {
     /// Gives the call its default deadline and attempts afresh, for a turn at another target, with `kept` more
     /// attempts for those that come later. Bounds that the application has set stay as they are.
     pub fn renew_default_bounds(&self, kept: u32) {
-        let now = self.now();
+        let now = Instant::now();
         let mut state = self.0.state.lock();
         state.extra_attempts = state.sent.saturating_add(kept);
         state.held_for = now - self.0.started;
@@ -324,7 +305,6 @@ impl Call {
     }
 
     /// The call's `tracing` span.
-    #[inline]
     pub fn span(&self) -> &Span {
         &self.0.span
     }
@@ -346,7 +326,6 @@ impl Call {
     }
 
     pub(super) fn add_scope(&self, scope: &Scope) {
-        self.0.has_scope.store(true, Relaxed);
         self.change_bounds(|state| {
             if !state.scopes.iter().any(|known| known.is_same(scope)) {
                 state.scopes.push(scope.clone());
@@ -395,9 +374,6 @@ impl Call {
 
     /// The call's scopes, from the one at this index on.
     pub(super) fn scopes_from(&self, first: usize) -> Vec<Scope> {
-        if !self.0.has_scope.load(Relaxed) {
-            return Vec::new();
-        }
         self.0.state.lock().scopes[first..].to_vec()
     }
 
@@ -436,16 +412,8 @@ impl Call {
         self.0.state.lock().sent -= 1;
     }
 
-    #[inline]
     pub(crate) fn downgrade(&self) -> WeakCall {
         WeakCall(Arc::downgrade(&self.0))
-    }
-}
-
-impl Inner {
-    pub(super) fn id(&self) -> u64 {
-        static LAST_ID: AtomicU64 = AtomicU64::new(0);
-        *self.id.get_or_init(|| LAST_ID.fetch_add(1, Relaxed) + 1)
     }
 }
 
@@ -476,5 +444,147 @@ impl fmt::Debug for Call {
         f.debug_struct("Call")
             .field("id", &self.id())
             .finish_non_exhaustive()
+    }
+}
+
+/// Attempts past this many still happen, and are not listed.
+const MAX_LISTED: usize = 256;
+
+impl Call {
+    /// Lists a failure among the attempts and tells the observers, unless a layer below has. Either way
+    /// the error comes back with all attempts so far.
+    pub fn record_failure(&self, mut error: ModelError, target: &Target) -> ModelError {
+        if !self.has_recorded(&error) {
+            let target = error.target().unwrap_or(target).clone();
+            let attempt = error.to_attempt(&target, self.0.started.elapsed());
+            let mut state = self.0.state.lock();
+            // A call that waits asks again and again, and its list would be all refusals.
+            state.failures.pop_if(|last| last.is_same_refusal(&attempt));
+            let index = state.failures.len();
+            if index < MAX_LISTED {
+                state.failures.push(attempt);
+            }
+            state.delivered = None;
+            drop(state);
+            error = error.with_target(target.clone());
+            error.set_listing(Listing::At {
+                call: self.id(),
+                index,
+            });
+            self.emit(&Event::Failed {
+                target: &target,
+                error: &error,
+            });
+        }
+        error.set_attempts(self.attempts());
+        error
+    }
+
+    /// False also for the error of another call, such as one that a layer made on the side.
+    pub(super) fn has_recorded(&self, error: &ModelError) -> bool {
+        match error.listing() {
+            Listing::NotYet => false,
+            Listing::At { call, .. } => call == self.id(),
+            Listing::Never => true,
+        }
+    }
+
+    /// Notes what is done about a failure that is recorded.
+    pub fn record_action(&self, error: &ModelError, action: Action) {
+        let Listing::At { index, .. } = error.listing() else {
+            return;
+        };
+        if self.has_recorded(error)
+            && let Some(attempt) = self.0.state.lock().failures.get_mut(index)
+        {
+            attempt.action = action;
+            attempt.postponed = error.postponed_until();
+        }
+    }
+
+    /// The attempts that have failed so far, in order.
+    pub fn attempts(&self) -> Vec<Attempt> {
+        self.0.state.lock().failures.clone()
+    }
+
+    pub(super) fn record_delivery(&self, target: &Target, completion: &Completion) {
+        if self.is_observed() {
+            self.0.state.lock().delivered = Some((target.clone(), completion.clone()));
+        }
+    }
+
+    /// Each layer adds its observers again for every attempt, so one that is known is not added twice.
+    pub(super) fn add_observer(&self, observer: &Arc<dyn Observer>) {
+        let mut state = self.0.state.lock();
+        if !state
+            .observers
+            .iter()
+            .any(|known| Arc::ptr_eq(known, observer))
+        {
+            state.observers.push(observer.clone());
+        }
+    }
+
+    /// Whether anyone hears this call's events, so that it is worth the work of making one.
+    pub fn is_observed(&self) -> bool {
+        self.0.is_observed()
+    }
+
+    /// Adds to what the call's span will say, if it has one.
+    pub(super) fn trace(&self, add: impl FnOnce(&mut Trace)) {
+        if let Some(trace) = &mut self.0.state.lock().trace {
+            add(trace);
+        }
+    }
+
+    /// Tells the call's observers and `tracing` of an event.
+    pub fn emit(&self, event: &Event<'_>) {
+        self.0.emit(event);
+    }
+}
+
+impl Inner {
+    fn is_observed(&self) -> bool {
+        !self.span.is_disabled() || !self.state.lock().observers.is_empty()
+    }
+
+    fn emit(&self, event: &Event<'_>) {
+        // The code that is unwinding may still hold a lock that an observer wants.
+        if std::thread::panicking() {
+            return;
+        }
+        // Observers hear what a probe costs, and nothing that would pass for a caller's call.
+        if self.is_probe && !matches!(event, Event::AttemptEnded { .. }) {
+            return;
+        }
+        // An observer whose lock one panic has poisoned would otherwise fail every later call.
+        _ = contain("subscriber", || event.trace(&self.span));
+        let observers = self.state.lock().observers.clone();
+        for observer in observers {
+            _ = contain("observer", || observer.observe(event));
+        }
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        if !self.is_observed() {
+            return;
+        }
+        let state = self.state.get_mut();
+        let attempts = std::mem::take(&mut state.failures);
+        let failure = attempts.last().filter(|_| state.delivered.is_none());
+        if let Some(trace) = state.trace.take() {
+            trace.record(&self.span, failure.map(|last| (&last.target, &*last.code)));
+        }
+        let complete = state
+            .delivered
+            .take()
+            .filter(|(_, completion)| completion.get().is_some());
+        let served_by = complete.as_ref().map(|(target, _)| target);
+        self.emit(&Event::CallEnded {
+            attempts: &attempts,
+            served_by,
+        });
     }
 }

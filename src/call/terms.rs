@@ -24,11 +24,6 @@ pub struct Terms {
     keys: Vec<(String, String)>,
 }
 
-/// Marks a request whose tenant's keys all name providers on its routes, so that none is misspelt. Other stacks
-/// that serve the call, such as a summary's, need not know those providers.
-#[derive(Clone)]
-pub(crate) struct KeysAreKnown;
-
 impl Terms {
     /// Replaces the cap of a budget that is kept [per tenant](crate::budget::Budget::per_tenant), in that budget's
     /// unit. If there is no such budget, the tenant's calls fail with `budget_unavailable`.

@@ -8,16 +8,17 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri, Version};
 use super::Provider;
 use super::destination::Destination;
 use crate::call::request::ModelRequest;
-use crate::dialect::api::Api;
-use crate::dialect::endpoint;
-use crate::dialect::endpoint::Endpoint;
-use crate::dialect::format::Format;
-use crate::dialect::gemini_model;
-use crate::dialect::mismatch::Mismatch;
-use crate::dialect::probe::Probe;
-use crate::dialect::repair::Repairs;
-use crate::dialect::request::{Scan, asks_for_array, asks_for_stream, set_model, unroutable};
-use crate::dialect::telemetry::Vendor;
+use crate::dialect::fixes::vendor::Vendor;
+use crate::dialect::formats::api::Api;
+use crate::dialect::formats::endpoint;
+use crate::dialect::formats::endpoint::Endpoint;
+use crate::dialect::formats::format::Format;
+use crate::dialect::json::tree::Node;
+use crate::dialect::request::probe::Probe;
+use crate::dialect::request::scan::{
+    Scan, asks_for_array, asks_for_stream, edit_body, set_model, unroutable,
+};
+use crate::dialect::request::untranslated::Untranslated;
 use crate::types::credential;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
@@ -64,6 +65,7 @@ fn sensitive(text: String) -> HeaderValue {
 
 struct Address {
     provider: Provider,
+    vendor: Option<Vendor>,
     model: String,
     quoted_model: String,
     /// The provider's headers, its key among them.
@@ -95,6 +97,7 @@ impl Address {
         let credentials = credential::digest(&headers, provider.query.as_deref());
         let quoted_model = serde_json::Value::from(model).to_string();
         let mut address = Self {
+            vendor: provider.preset.map(Vendor::of),
             provider,
             model: model.to_owned(),
             quoted_model,
@@ -112,7 +115,6 @@ impl Address {
             .terms()
             .and_then(|terms| terms.key_for(&self.provider.name))
             .map(str::to_owned);
-        let preset = self.provider.preset.filter(|_| request.is_observed());
         let http = request.payload_mut();
         let uri = http.uri().clone();
         let home = self.path_below_base(&uri);
@@ -148,8 +150,8 @@ impl Address {
         } else if let Some(tokens) = &self.provider.tokens {
             http.extensions_mut().insert(tokens.clone());
         }
-        if let Some(preset) = preset {
-            http.extensions_mut().insert(Vendor(preset.name));
+        if let Some(vendor) = self.vendor {
+            http.extensions_mut().insert(vendor);
         }
         request.expect_credentials(self.credentials);
         Ok(())
@@ -160,7 +162,7 @@ impl Address {
         match self.url("/models", None) {
             Ok(url) if is_self_hosted => Probe::ListModels(url),
             _ => Probe::Generate {
-                cap_key: self.repairs().and_then(|repairs| repairs.output_cap),
+                cap_key: self.vendor.and_then(Vendor::cap_name),
             },
         }
     }
@@ -197,14 +199,18 @@ impl Address {
             ));
         }
         let is_stream = asks_for_stream(http);
-        let query = (to == Format::Gemini && is_stream).then(|| "alt=sse".to_owned());
+        let query = to
+            .descriptor()
+            .wire
+            .stream_query
+            .filter(|_| is_stream)
+            .map(str::to_owned);
         *http.uri_mut() = self.url(&to.path(&self.model, is_stream), query)?;
-        http.extensions_mut().insert(Mismatch {
+        http.extensions_mut().insert(Untranslated {
             from,
             to,
             is_stream,
             output_cap: self.provider.output_cap,
-            repairs: self.repairs(),
         });
         Ok(())
     }
@@ -230,11 +236,11 @@ impl Address {
                 let before = &suffix[..span.start];
                 let after = &suffix[span.end..];
                 let model = if before.ends_with("/models/") {
-                    gemini_model::bare(&self.model)
+                    Format::Gemini.bare_model(&self.model)
                 } else {
                     &self.model
                 };
-                gemini_model::set_in_inner_requests(http, after, model);
+                set_in_inner_requests(http, after, model);
                 self.url(&format!("{before}{}{after}", escape(model)), query)?
             }
             (_, _, None) => self.url(suffix, query)?,
@@ -244,17 +250,10 @@ impl Address {
         {
             set_model(http, &self.quoted_model);
         }
-        match self.repairs().zip(format) {
-            Some((repairs, format)) => repairs.apply(http, format),
+        match self.vendor.zip(format) {
+            Some((vendor, format)) => vendor.repair(http, format),
             None => Ok(()),
         }
-    }
-
-    /// A preset's repairs are for the vendor's usual format, and for no other that it may have.
-    fn repairs(&self) -> Option<&'static Repairs> {
-        let preset = self.provider.preset?;
-        let format = self.provider.api.main_format();
-        (preset.api.format_for(format) == format).then_some(&preset.repairs)
     }
 
     fn path_below_base<'a>(&self, url: &'a Uri) -> Option<&'a str> {
@@ -310,12 +309,27 @@ impl Address {
         self.headers
             .iter()
             .for_each(|(name, value)| _ = headers.insert(name, value.clone()));
-        if self.provider.api == Api::Anthropic {
+        for &(name, value) in self.provider.api.wire().required_headers {
             headers
-                .entry("anthropic-version")
-                .or_insert(HeaderValue::from_static("2023-06-01"));
+                .entry(name)
+                .or_insert(HeaderValue::from_static(value));
         }
     }
+}
+
+/// Some of Gemini's actions wrap whole requests, and each must name the same model as the path.
+fn set_in_inner_requests(request: &mut HttpRequest, action: &str, bare_model: &str) {
+    let set_model = |inner: &mut Node<'_>| {
+        inner.set("model", format!("models/{bare_model}"));
+        true
+    };
+    match action {
+        ":batchEmbedContents" => edit_body(request, |body| body.edit_each("requests", set_model)),
+        ":countTokens" => edit_body(request, |body| {
+            body.child("generateContentRequest").is_some_and(set_model)
+        }),
+        _ => false,
+    };
 }
 
 /// The part of a caller's query that this provider may see.

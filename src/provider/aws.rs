@@ -12,8 +12,8 @@ use http::{HeaderName, HeaderValue};
 use tower::BoxError;
 
 use super::credentials::{Credentials, Token};
-use crate::dialect::text::header;
 use crate::types::payload::HttpRequest;
+use crate::util::text::header;
 
 /// [`Credentials`] that sign each attempt for Bedrock, from any of the AWS crates' providers of credentials.
 ///

@@ -54,6 +54,8 @@ type Signer = dyn Fn(&mut HttpRequest) -> Result<(), BoxError> + Send + Sync;
 pub struct Token {
     signer: Arc<Signer>,
     pub(super) life: Option<Duration>,
+    /// Tells it from the others that its cache has fetched.
+    pub(super) serial: u64,
 }
 
 impl Token {
@@ -83,6 +85,7 @@ impl Token {
         Self {
             signer: Arc::new(sign),
             life: None,
+            serial: 0,
         }
     }
 

@@ -3,11 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::call::hook::contain;
+use crate::call::extensions::WithholdClientKeys;
+use crate::call::owners::Owners;
 use crate::call::request::ModelRequest;
-use crate::dialect::api::Api;
-use crate::dialect::probe::Probe;
+use crate::dialect::formats::api::Api;
+use crate::dialect::formats::endpoint;
+use crate::dialect::request::probe::Probe;
 use crate::types::error::ModelError;
+use crate::types::hook::contain;
 use crate::types::payload::HttpRequest;
 use crate::types::target::Target;
 
@@ -23,7 +26,7 @@ pub struct Destination<P = HttpRequest> {
     /// The format that it speaks, if it is a provider's model.
     pub(crate) api: Option<Api>,
     pub(crate) weight: u32,
-    pub(crate) probe: Probe,
+    probe: Probe,
 }
 
 impl<P> Destination<P> {
@@ -79,13 +82,57 @@ impl<P> Destination<P> {
     pub fn target(&self) -> &Target {
         &self.target
     }
+}
 
+/// What the destinations of one set of routes must know of each other's accounts.
+pub(crate) struct RouteAccounts {
+    /// The provider that any key in the HTTP client's default headers is for.
+    pub clients_provider: Option<String>,
+    pub owners: Owners,
+    /// With only one account, it does not matter who made stored state.
+    pub are_several: bool,
+}
+
+impl<P: 'static> Destination<P> {
     /// Runs its rewrites on a copy of the caller's request.
-    pub(crate) fn apply(&self, request: &mut ModelRequest<P>) -> Result<(), ModelError> {
+    pub(crate) fn apply(
+        &self,
+        request: &mut ModelRequest<P>,
+        accounts: &RouteAccounts,
+    ) -> Result<(), ModelError> {
+        let callers_host = request
+            .http()
+            .and_then(|http| http.uri().authority().cloned());
         for rewrite in &self.rewrites {
             contain("rewrite", || rewrite(request))??;
         }
+        let Some(http) = request.http_mut() else {
+            return Ok(());
+        };
+        let is_clients_own = match callers_host {
+            Some(host) => http.uri().authority() == Some(&host),
+            None => accounts.clients_provider.as_deref() == Some(self.target.provider()),
+        };
+        if !is_clients_own {
+            http.extensions_mut().insert(WithholdClientKeys);
+        }
+        if accounts.are_several {
+            http.extensions_mut().insert(accounts.owners.clone());
+        }
         Ok(())
+    }
+
+    /// False where the request's path is one that only other vendors have.
+    pub(crate) fn has_endpoint_for(&self, request: &ModelRequest<P>) -> bool {
+        let known = self.api.zip(request.http());
+        known.is_none_or(|(api, http)| !api.lacks(endpoint::suffix(http.uri().path())))
+    }
+
+    /// Turns a request that is addressed to it into its probe. Returns false if we know of none.
+    pub(crate) fn make_probe(&self, request: &mut ModelRequest<P>) -> bool {
+        request
+            .http_mut()
+            .is_some_and(|http| self.probe.replace(http))
     }
 }
 

@@ -12,9 +12,9 @@ use std::fmt;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
 use self::credentials::Credentials;
-use self::tokens::Tokens;
-use crate::dialect::api::Api;
-use crate::dialect::format::Format;
+use self::tokens::TokenCache;
+use crate::dialect::formats::api::Api;
+use crate::dialect::formats::format::Format;
 use crate::dialect::presets::{PRESETS, Preset};
 use crate::types::config_error::ConfigError;
 use crate::types::credential;
@@ -41,7 +41,7 @@ pub struct Provider {
     query: Option<String>,
     pub(crate) api: Api,
     key: Option<String>,
-    tokens: Option<Tokens>,
+    tokens: Option<TokenCache>,
     /// The token for the base URL's `user:password@`.
     basic: Option<String>,
     headers: HeaderMap,
@@ -73,7 +73,7 @@ impl Provider {
         }
         // Documentation often shows the whole endpoint, and people paste that.
         let path = url.path().trim_end_matches('/');
-        let path = [Format::Chat, Format::Responses, Format::Messages]
+        let path = Format::ALL
             .iter()
             .find_map(|format| path.strip_suffix(format.fixed_path()?))
             .unwrap_or(path);
@@ -142,12 +142,7 @@ impl Provider {
     #[must_use]
     pub fn api(mut self, api: Api) -> Self {
         // Google and Amazon serve OpenAI's format below the URL of their own.
-        let compatible_part = match api {
-            Api::Gemini => "/openai",
-            Api::Bedrock => "/openai/v1",
-            _ => "",
-        };
-        if let Some(own) = self.base.strip_suffix(compatible_part) {
+        if let Some(own) = self.base.strip_suffix(api.wire().compatible_path) {
             self.base = own.to_owned();
         }
         Self { api, ..self }
@@ -172,7 +167,7 @@ impl Provider {
     pub fn credentials(self, credentials: impl Credentials) -> Self {
         Self {
             key: None,
-            tokens: Some(Tokens::new(credentials)),
+            tokens: Some(TokenCache::new(credentials)),
             ..self
         }
     }
@@ -181,7 +176,7 @@ impl Provider {
     fn key_header(&self) -> Option<&'static str> {
         self.preset
             .and_then(|preset| preset.key_header)
-            .or(self.api.key_header())
+            .or(self.api.wire().key_header)
     }
 
     /// Reads the key from an environment variable.
@@ -235,7 +230,7 @@ impl Provider {
     /// The target that calls to `model` have, for looking up its circuit or its limits.
     pub fn target(&self, model: &str) -> Target {
         let target = Target::new(&*self.name, model);
-        let identity = self.tokens.as_ref().map(Tokens::identity);
+        let identity = self.tokens.as_ref().map(TokenCache::identity);
         identity
             .or(self.key.as_deref())
             .or(self.basic.as_deref())

@@ -3,6 +3,7 @@
 //! Near a token's end the next is fetched in the background, and calls go on with the old one. They wait only
 //! when there is no token that is good.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,11 +12,11 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::credentials::{Credentials, Token};
-use crate::dialect::redact::Secrets;
+use crate::dialect::errors::redact::Secrets;
 use crate::types::error::ModelError;
 use crate::types::facts::Resume;
 use crate::types::kind::Kind;
-use crate::types::time::later;
+use crate::util::time::later;
 
 const FETCH_TIME: Duration = Duration::from_secs(10);
 /// A token is renewed this long before its end, or half-way if it is short-lived.
@@ -27,16 +28,19 @@ const FETCH_GAP: Duration = Duration::from_secs(1);
 /// A token that took the place of a refused one is not itself replaced this soon.
 const REFUSAL_GAP: Duration = Duration::from_secs(10);
 
-/// An extension on a request that still needs a token.
+/// An extension on an HTTP request whose provider has [`Credentials`], and that still needs a token.
+///
+/// [`AuthorizeLayer`](crate::authorize::AuthorizeLayer) takes it off, and adds the [`Token`] that it gives as an
+/// extension in its place. Classify signs with that token, after its own changes to the request.
 #[derive(Clone)]
-pub(crate) struct Tokens(Arc<Inner>);
+pub struct TokenCache(Arc<Inner>);
 
 struct Inner {
     credentials: Box<dyn Credentials>,
     state: Mutex<State>,
 }
 
-type Fetch = Shared<BoxFuture<'static, Result<Issued, ModelError>>>;
+type Fetch = Shared<BoxFuture<'static, Result<Token, ModelError>>>;
 
 #[derive(Default)]
 struct State {
@@ -49,14 +53,13 @@ struct State {
 }
 
 #[derive(Clone)]
-pub(crate) struct Issued {
-    pub token: Token,
-    number: u64,
+struct Issued {
+    token: Token,
     renew_at: Option<Instant>,
     usable_until: Option<Instant>,
 }
 
-impl Tokens {
+impl TokenCache {
     pub(super) fn new(credentials: impl Credentials) -> Self {
         Self(Arc::new(Inner {
             credentials: Box::new(credentials),
@@ -68,7 +71,8 @@ impl Tokens {
         self.0.credentials.identity()
     }
 
-    pub(crate) async fn get(&self) -> Result<Issued, ModelError> {
+    /// A token that is good now. It waits only if there is none.
+    pub async fn get(&self) -> Result<Token, ModelError> {
         let fetch = {
             let now = Instant::now();
             let mut state = self.0.state.lock();
@@ -84,7 +88,7 @@ impl Tokens {
                 if issued.renew_at.is_some_and(|at| now >= at) && recent.is_none() {
                     drop(self.fetch(&mut state));
                 }
-                return Ok(issued);
+                return Ok(issued.token);
             }
             if let Some((_, Some(failure))) = recent {
                 return Err(failure);
@@ -95,13 +99,13 @@ impl Tokens {
     }
 
     /// Notes that the provider has refused a token, and says whether another is worth trying.
-    pub(crate) fn refused(&self, refused: &Issued) -> bool {
+    pub fn refused(&self, refused: &Token) -> bool {
         let now = Instant::now();
         let mut state = self.0.state.lock();
         if state
             .current
             .as_ref()
-            .is_none_or(|current| current.number != refused.number)
+            .is_none_or(|current| current.token.serial != refused.serial)
         {
             return true;
         }
@@ -126,7 +130,7 @@ impl Tokens {
         state.fetching.get_or_insert_with(start).clone()
     }
 
-    async fn run_fetch(self) -> Result<Issued, ModelError> {
+    async fn run_fetch(self) -> Result<Token, ModelError> {
         let asked_at = Instant::now();
         let fetching =
             std::panic::AssertUnwindSafe(async { self.0.credentials.fetch().await }).catch_unwind();
@@ -139,20 +143,26 @@ impl Tokens {
         let mut state = self.0.state.lock();
         state.fetching = None;
         state.last_fetch = Some((Instant::now(), fetched.as_ref().err().cloned()));
-        let token = fetched?;
+        let mut token = fetched?;
         state.issued += 1;
+        token.serial = state.issued;
         let issued = Issued {
-            number: state.issued,
             renew_at: token
                 .life
                 .map(|life| later(asked_at, life - RENEW_AHEAD.min(life / 2))),
             usable_until: token
                 .life
                 .map(|life| later(asked_at, life - MARGIN.min(life / 10))),
-            token,
+            token: token.clone(),
         };
-        state.current = Some(issued.clone());
-        Ok(issued)
+        state.current = Some(issued);
+        Ok(token)
+    }
+}
+
+impl fmt::Debug for TokenCache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TokenCache").finish_non_exhaustive()
     }
 }
 

@@ -18,7 +18,9 @@ mod fault;
 mod provider;
 mod server;
 
-pub use self::answer::{Answer, ScriptedBody};
+pub use self::answer::Answer;
+#[doc(hidden)]
+pub use self::answer::ScriptedBody;
 pub use self::fault::{FaultLayer, Faulty};
 pub use self::provider::{Received, ScriptedProvider};
 pub use self::server::Server;

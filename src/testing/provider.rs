@@ -10,7 +10,7 @@ use tower::{BoxError, Service};
 
 use super::answer::{Answer, ScriptedBody};
 use crate::call::request::ModelRequest;
-use crate::dialect::probe::PROBE_HEADER;
+use crate::dialect::request::probe::PROBE_HEADER;
 use crate::types::payload::HttpRequest;
 
 /// Requests past this many are counted, and the oldest are no longer kept.

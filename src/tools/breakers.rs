@@ -9,7 +9,7 @@ use super::advice::{Advice, Ladder};
 use super::report::{Blocked, Outcome, ToolReport};
 use super::running::{RunningTool, Shared};
 use super::settings::Tool;
-use crate::breaker::thresholds::Thresholds;
+use crate::layers::breaker::thresholds::Thresholds;
 
 /// A breaker for each tool, and one streak across all of them. Clones share the state and the settings.
 ///

@@ -6,10 +6,10 @@ use tower::{BoxError, Layer, Service, ServiceExt};
 
 use super::breakers::ToolBreakers;
 use super::report::Outcome;
-use crate::call::hook::contain;
-use crate::call::layer::inner_accessors;
 use crate::call::scope::Scope;
-use crate::retry::strategy::Strategy;
+use crate::call::service::inner_accessors;
+use crate::layers::retry::strategy::Strategy;
+use crate::types::hook::contain;
 
 /// Stops an agent from calling a tool that keeps failing. It puts [`ToolBreakers`] around any service that runs tools.
 ///

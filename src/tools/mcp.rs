@@ -1,6 +1,5 @@
 //! Tool breakers for the servers of the Model Context Protocol, through `rmcp`.
 
-use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,12 +29,30 @@ const BAD_ARGUMENTS: &[&str] = &[
 /// Words that make those phrases about the tool itself.
 const TOOLS_OWN_FAULT: &[&str] = &["output validation error", "environment variable"];
 
-type Connect = dyn Fn() -> BoxFuture<'static, Result<Connection, BoxError>> + Send + Sync;
+type Connect = dyn Fn() -> BoxFuture<'static, Result<Arc<dyn Client>, BoxError>> + Send + Sync;
 
-struct Connection {
-    peer: Peer<RoleClient>,
-    /// Dropping it closes the connection.
-    _running: Box<dyn Any + Send + Sync>,
+/// A running client, whatever its handler. Dropping the last reference closes the connection.
+trait Client: Send + Sync {
+    fn peer(&self) -> &Peer<RoleClient>;
+
+    /// Unlike the peer's own, this has the handler supply any input that the tool asks for.
+    fn call_tool(
+        &self,
+        call: CallToolRequestParams,
+    ) -> BoxFuture<'_, Result<CallToolResult, ServiceError>>;
+}
+
+impl<S: rmcp::Service<RoleClient>> Client for RunningService<RoleClient, S> {
+    fn peer(&self) -> &Peer<RoleClient> {
+        RunningService::peer(self)
+    }
+
+    fn call_tool(
+        &self,
+        call: CallToolRequestParams,
+    ) -> BoxFuture<'_, Result<CallToolResult, ServiceError>> {
+        RunningService::call_tool(self, call).boxed()
+    }
 }
 
 /// One MCP server's tools, behind [`ToolBreakers`]. It connects when it is first used, and again if the server is lost.
@@ -62,7 +79,7 @@ pub struct McpTools {
     breakers: ToolBreakers,
     timeout: Duration,
     connect: Arc<Connect>,
-    connection: Arc<tokio::sync::Mutex<Option<Connection>>>,
+    connection: Arc<tokio::sync::Mutex<Option<Arc<dyn Client>>>>,
 }
 
 impl McpTools {
@@ -76,10 +93,7 @@ impl McpTools {
         S: rmcp::Service<RoleClient>,
         F: Future<Output = Result<RunningService<RoleClient, S>, BoxError>> + Send + 'static,
     {
-        let keep = |running: RunningService<RoleClient, S>| Connection {
-            peer: running.peer().clone(),
-            _running: Box::new(running),
-        };
+        let keep = |running: RunningService<RoleClient, S>| Arc::new(running) as Arc<dyn Client>;
         Self {
             server: server.into(),
             breakers,
@@ -97,7 +111,7 @@ impl McpTools {
 
     /// Lists the server's tools, and tells the breakers of them.
     pub async fn list(&self) -> Result<Vec<rmcp::model::Tool>, BoxError> {
-        let tools = timeout(self.timeout, self.peer().await?.list_all_tools()).await??;
+        let tools = timeout(self.timeout, self.client().await?.peer().list_all_tools()).await??;
         for tool in &tools {
             let hints = tool.annotations.as_ref();
             let is_repeatable = hints
@@ -133,28 +147,28 @@ impl McpTools {
     }
 
     async fn call_once(self, call: CallToolRequestParams) -> Result<CallToolResult, BoxError> {
-        let peer = self.peer().await?;
+        let client = self.client().await?;
         let late = ServiceError::Timeout {
             timeout: self.timeout,
         };
-        Ok(timeout(self.timeout, peer.call_tool(call))
+        Ok(timeout(self.timeout, client.call_tool(call))
             .await
             .unwrap_or(Err(late))?)
     }
 
     /// The time includes the wait for other calls that are connecting.
-    async fn peer(&self) -> Result<Peer<RoleClient>, BoxError> {
-        timeout(CONNECT_TIME, self.connected_peer()).await?
+    async fn client(&self) -> Result<Arc<dyn Client>, BoxError> {
+        timeout(CONNECT_TIME, self.connected_client()).await?
     }
 
-    async fn connected_peer(&self) -> Result<Peer<RoleClient>, BoxError> {
+    async fn connected_client(&self) -> Result<Arc<dyn Client>, BoxError> {
         let mut connection = self.connection.lock().await;
-        connection.take_if(|connection| connection.peer.is_transport_closed());
+        connection.take_if(|connection| connection.peer().is_transport_closed());
         if let Some(connection) = &*connection {
-            return Ok(connection.peer.clone());
+            return Ok(connection.clone());
         }
         let fresh = (self.connect)().await?;
-        Ok(connection.insert(fresh).peer.clone())
+        Ok(connection.insert(fresh).clone())
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::breaker::circuit::CircuitStatus;
+use crate::layers::breaker::circuit::CircuitStatus;
 
 /// How a tool call went. All but `Success` lengthen the agent's streak.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

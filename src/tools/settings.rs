@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::advice::Ladder;
-use crate::breaker::thresholds::Thresholds;
+use crate::layers::breaker::thresholds::Thresholds;
 
 #[derive(Clone, Debug)]
 pub(super) struct Settings {

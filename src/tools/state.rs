@@ -7,8 +7,8 @@ use tokio::time::Instant;
 use super::advice::Advice;
 use super::report::{Blocked, Outcome, ToolReport};
 use super::settings::Settings;
-use crate::breaker::circuit::{Circuit, Need, Ticket};
 use crate::call::event::CircuitState;
+use crate::layers::breaker::circuit::{Circuit, Need, Ticket};
 use crate::types::kind_defaults::Effect;
 
 /// Models invent tool names. Past this many, those with a closed circuit are forgotten.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::facts::Resume;
 use super::kind::Kind;
 use super::target::Target;
-use super::time::rounded;
+use crate::util::time::rounded;
 
 /// One failed or refused try, and what was done about it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::time::{later, seconds};
+use crate::util::time::{later, seconds};
 
 /// Rounding must not leave a waiter a hair short when its timer fires.
 const TOLERANCE: f64 = 1e-6;
@@ -98,7 +98,6 @@ impl Bucket {
         }
     }
 
-    #[inline]
     pub(crate) fn refill(&mut self, now: Instant) {
         if now > self.refilled_at {
             self.add((now - self.refilled_at).as_secs_f64() * self.rate.per_second);
@@ -106,7 +105,6 @@ impl Bucket {
         }
     }
 
-    #[inline]
     pub(crate) fn add(&mut self, amount: f64) {
         self.level = (self.level + amount).min(self.rate.burst);
     }
@@ -146,7 +144,6 @@ impl Bucket {
     }
 
     /// Seconds until the bucket has gained enough to hold `amount`.
-    #[inline]
     pub(crate) fn seconds_until(&self, amount: f64) -> f64 {
         let lack = amount - self.level;
         if lack > TOLERANCE {

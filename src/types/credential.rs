@@ -59,10 +59,6 @@ const SECRET_WORDS: [&str; 12] = [
 /// The digest of a request with no credential.
 pub(crate) const NO_CREDENTIALS: u64 = 0;
 
-/// Marks a request that goes to another provider than the one that its HTTP client's own keys are for.
-#[derive(Clone, Copy)]
-pub(crate) struct ForeignToClient;
-
 /// A key without the white space that was pasted with it, if it can go in a header.
 pub(crate) fn checked_key(key: &str) -> Result<&str, ConfigError> {
     match key.trim() {

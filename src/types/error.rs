@@ -14,7 +14,7 @@ use super::attempt::{Action, Attempt};
 use super::facts::{Facts, Resume, Stage};
 use super::kind::{Class, Kind};
 use super::target::Target;
-use super::time::{FOREVER, rounded};
+use crate::util::time::{FOREVER, rounded};
 
 const MAX_MESSAGE_CHARS: usize = 500;
 const MAX_SOURCES: usize = 32;

@@ -35,9 +35,10 @@ pub enum Resume {
     After(Duration),
     /// At once, to wait about this long in a queue that keeps the call's place.
     InQueue(Duration),
-    /// Once a probe has succeeded. The next is due after this wait, or is under way if there is none. After
-    /// a lone 429, the call's own next attempt is the probe.
+    /// Once a probe has succeeded. The next is due after this wait, or is under way if there is none.
     AfterProbe(Option<Duration>),
+    /// After this wait and the call's own backoff. It got a 429 that other calls did not, so no queue holds it.
+    AfterBackoff(Duration),
     /// At once, whatever the kind, since a layer will leave out what the target refused.
     Mended,
     /// Soon, and at the same target, since it is this process that has run short of something.
@@ -50,7 +51,7 @@ impl Resume {
         match self {
             Self::Never | Self::WhenFree => None,
             Self::Mended => Some(Duration::ZERO),
-            Self::After(wait) | Self::InQueue(wait) => Some(wait),
+            Self::After(wait) | Self::InQueue(wait) | Self::AfterBackoff(wait) => Some(wait),
             Self::AfterProbe(wait) => wait,
         }
     }

@@ -210,7 +210,6 @@ impl From<Target> for Name {
 }
 
 impl PartialEq for Target {
-    #[inline]
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
             || (self.0.hash == other.0.hash && self.0.name == other.0.name)
@@ -220,7 +219,6 @@ impl PartialEq for Target {
 impl Eq for Target {}
 
 impl Hash for Target {
-    #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u64(self.0.hash);
     }

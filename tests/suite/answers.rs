@@ -164,7 +164,7 @@ async fn no_oddity_fails_a_good_answer() {
     let choices = [
         r#"{"message": {"content": "A"}, "delta": {"role": "assistant", "content": ""}, "finish_reason": "stop"}"#,
         r#"{"message": {"content": "A", "refusal": "", "function_call": {"name": ""}}, "finish_reason": ""}"#,
-        r#"{"message": {"content": "A", "content": null}, "index": "0", "finish_reason": 3}"#,
+        r#"{"message": {"content": null, "content": "A"}, "index": "0", "finish_reason": 3}"#,
         r#"{"message": {"content": "\ud83d"}, "logprobs": [-Infinity, NaN], "error": {"code": 0}}"#,
         r#"{"message": {"content": [{"type": "thinking"}, {"type": "text", "text": "A"}]}}, null"#,
     ];

@@ -6,14 +6,23 @@ use std::path::Path;
 use regex::Regex;
 
 /// From the bottom up. Folders of one tier do not import each other, except in the top one.
-const TIERS: [&str; 6] = [
+const TIERS: [&str; 7] = [
+    "util",
     "types",
     "call",
     "dialect",
     "provider fleet",
-    "classify retry fallback hedge limit breaker budget compact mend validate translate authorize observe tenant",
-    "stack running health plugin config adapter testing tools decision",
+    "layers",
+    "stack adapter testing tools decision",
 ];
+
+/// The part of the library that a file belongs to. Each layer is a part of its own.
+fn part(file: &str) -> &str {
+    file.trim_start_matches("layers::")
+        .split("::")
+        .next()
+        .unwrap()
+}
 
 /// Each module's code, without comments and re-exports.
 fn modules(folder: &Path, prefix: &str, found: &mut BTreeMap<String, String>) {
@@ -83,18 +92,20 @@ fn imports() -> BTreeMap<String, BTreeSet<String>> {
 
 #[test]
 fn imports_point_down_and_no_layer_imports_another() {
-    let folder = |file: &str| file.split("::").next().unwrap().to_owned();
     let tier = |file: &str| {
         TIERS
             .iter()
-            .position(|tier| tier.split(' ').any(|it| it == folder(file)))
+            .position(|tier| {
+                tier.split(' ')
+                    .any(|it| file.split("::").next() == Some(it))
+            })
             .unwrap()
     };
     for (file, imported) in imports() {
         for other in imported {
             let is_on_top = tier(&file) == TIERS.len() - 1;
             assert!(
-                tier(&other) < tier(&file) || folder(&other) == folder(&file) || is_on_top,
+                tier(&other) < tier(&file) || part(&other) == part(&file) || is_on_top,
                 "{file} imports {other}"
             );
         }
@@ -133,4 +144,64 @@ fn only_the_log_reads_a_rules_name() {
         readers,
         ["call::event", "types::error", "types::stored_error"]
     );
+}
+
+#[test]
+fn an_extension_that_crosses_between_parts_is_public() {
+    let source = source();
+    let read = Regex::new(
+        r"extensions(?:_mut)?(?:\(\))?\s*\.(?:get|get_mut|remove)\b(?:::<(?:Arc<)?(\w+))?",
+    )
+    .unwrap();
+    let mut extensions = BTreeSet::new();
+    for (file, code) in &source {
+        for found in read.captures_iter(code) {
+            let name = found.get(1).unwrap_or_else(|| {
+                panic!("{file} must name the type of the extension that it reads")
+            });
+            extensions.insert(name.as_str());
+        }
+    }
+    assert!(extensions.len() > 10, "the extensions were not found");
+
+    for name in extensions {
+        let public = Regex::new(&format!(r"pub (?:struct|enum) {name}\b")).unwrap();
+        if name == "Self" || source.values().any(|code| public.is_match(code)) {
+            continue;
+        }
+        let mention = Regex::new(&format!(r"\b{name}\b")).unwrap();
+        let users = source.iter().filter(|(_, code)| mention.is_match(code));
+        let folders: BTreeSet<_> = users.map(|(file, _)| part(file)).collect();
+        assert_eq!(
+            folders.len(),
+            1,
+            "`{name}` is private, and is used in {folders:?}"
+        );
+    }
+}
+
+/// Converse shares the fewest words with other formats, so it shows how far a format has spread.
+#[test]
+fn few_files_outside_its_folder_know_a_format() {
+    let words = r"(?i:converse)|\btool(Use|Result|Spec)(Id)?\b|inferenceConfig|cachePoint|stopReason|contentBlock|reasoningContent|inputTokens";
+    let words = Regex::new(words).unwrap();
+    let knowing: Vec<String> = source()
+        .into_iter()
+        .filter(|(file, code)| {
+            !file.starts_with("dialect::formats::converse") && words.is_match(code)
+        })
+        .map(|it| it.0)
+        .collect();
+    assert!(knowing.len() <= 5, "{knowing:?}");
+}
+
+#[test]
+fn no_folder_has_more_than_20_files() {
+    let mut files_in = BTreeMap::new();
+    for file in source().into_keys() {
+        let folder = file.rsplit_once("::").map_or("", |(folder, _)| folder);
+        *files_in.entry(folder.to_owned()).or_insert(0) += 1;
+    }
+    files_in.retain(|_, files| *files > 20);
+    assert_eq!(files_in, BTreeMap::new());
 }

@@ -223,3 +223,63 @@ async fn state_is_kept_for_a_bounded_number_of_targets() {
         breaker.handle().targets().len() <= 70_000 && limiter.handle().targets().len() <= 70_000
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_budget_above_fallback_books_a_whole_answer_to_the_target_that_gave_it() {
+    let provider = primary([status(401)]).script("b", [using(30, 12)]);
+    let budget = BudgetLayer::new([budget::Budget::tokens("total", 1_000_000)]);
+    let client = ServiceBuilder::new()
+        .layer(budget.clone())
+        .layer(FallbackLayer::new(route("ab")))
+        .layer(ClassifyLayer::default())
+        .service(provider);
+    assert_eq!(served_by(call(&client).await), "b");
+    let spent_on = |model| budget.handle().spent_on(&target(model));
+    assert_eq!(spent_on("b").tokens, 42);
+    assert_eq!(spent_on("a").tokens, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_first_ending_of_a_request_is_heard() {
+    let heard = Arc::new(Mutex::new(0));
+    let counter = heard.clone();
+    let observer = Arc::new(move |_: &Event<'_>| *counter.lock().unwrap() += 1);
+    let sending = request().with_observer(observer).send().unwrap();
+    sending.succeed(None);
+    let after_first = *heard.lock().unwrap();
+
+    sending.succeed(None);
+    sending.fail(ModelError::new(Kind::Network, ""), call::Ending::Rejected);
+    assert_eq!(*heard.lock().unwrap(), after_first);
+    assert!(sending.call().attempts().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_429_is_told_apart_from_an_open_circuit() {
+    let client = ServiceBuilder::new()
+        .layer(RateLimitLayer::default())
+        .layer(ClassifyLayer::default())
+        .service(primary([status(429)]));
+    let error = call(&client).await.unwrap_err();
+    assert_eq!(error.resume(), call::Resume::AfterBackoff(Duration::ZERO));
+}
+
+#[tokio::test(start_paused = true)]
+async fn inherited_state_outlasts_later_setters() {
+    let limits = Limits::default().requests(Rate::per_minute(10));
+    let old = stack("a")
+        .retry(|retry| retry.policy(RetryPolicy::default().max_attempts(1)))
+        .breaker(|breaker| breaker.failures(1))
+        .limiter(|limiter| limiter.limit(target("a"), limits));
+    call(&old.layer(primary([status(500)]))).await.unwrap_err();
+
+    let new = stack("a")
+        .inherit(&old)
+        .breaker(|breaker| breaker.successes(1))
+        .limiter(|limiter| limiter.limit(target("a"), limits));
+    assert_eq!(
+        new.circuits().status(&target("a")).state,
+        CircuitState::Open
+    );
+    assert_eq!(new.balances().status(&target("a")).requests, Some(9.0));
+}

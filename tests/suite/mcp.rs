@@ -46,6 +46,10 @@ impl ServerHandler for Server {
         let failure = |text| Ok(CallToolResult::error(vec![ContentBlock::text(text)]).into());
         match &*call.name {
             "work" => Ok(CallToolResult::success(Vec::new()).into()),
+            "ask" if call.request_state.is_none() => Ok(CallToolResponse::InputRequired(
+                InputRequiredResult::from_request_state("asked"),
+            )),
+            "ask" => Ok(CallToolResult::success(Vec::new()).into()),
             "reject" => Err(ErrorData::invalid_params("no", None)),
             "complain" => failure("Input validation error: 'path' is a required property"),
             "misreport" => failure("Output validation error: None is not of type 'string'"),
@@ -174,4 +178,21 @@ async fn calls_do_not_take_turns_to_wait_for_a_server_that_never_starts() {
     let outcomes = futures_util::future::join_all(calls).await;
     assert!(outcomes.iter().all(Result::is_err));
     assert_eq!(began.elapsed(), secs(30));
+}
+
+#[tokio::test]
+async fn a_tool_that_asks_for_input_is_answered_by_the_client() {
+    let server = Server::default();
+    let calls = server.calls.clone();
+    let tools = McpTools::new("server", ToolBreakers::default(), move || {
+        let (near, far) = tokio::io::duplex(4_096);
+        let server = server.clone();
+        tokio::spawn(async { server.serve(far).await.unwrap().waiting().await });
+        let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
+        let lifecycle = rmcp::ClientLifecycleMode::Discover { preferred_versions };
+        async { Ok(rmcp::ClientServiceExt::serve_with_lifecycle((), near, lifecycle).await?) }
+    });
+    let result = tools.call(CallToolRequestParams::new("ask")).await.unwrap();
+    assert_ne!(result.is_error, Some(true));
+    assert_eq!(*calls.lock().unwrap(), ["ask", "ask"]);
 }

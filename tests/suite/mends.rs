@@ -533,3 +533,21 @@ async fn a_relay_that_knows_the_choice_of_providers_never_goes_without_it() {
         );
     }
 }
+
+#[test]
+fn choices_count_under_either_spelling_and_a_repeated_key_has_its_last_value() {
+    for (body, cap) in [
+        (
+            r#"{"generationConfig":{"candidateCount":8,"maxOutputTokens":100}}"#,
+            800,
+        ),
+        (
+            r#"{"generation_config":{"candidate_count":8,"max_output_tokens":100}}"#,
+            800,
+        ),
+        (r#"{"max_tokens":900,"max_tokens":7}"#, 7),
+    ] {
+        let request = ModelRequest::new(target("a"), HttpRequest::new(body.into()));
+        assert_eq!(request.estimate().output_cap, Some(cap), "{body}");
+    }
+}

@@ -186,7 +186,7 @@ async fn a_repair_of_one_field_leaves_the_messages_and_the_tools_byte_for_byte()
         ),
         (
             r#"{"max_tokens":5,"tools":null,"m\u0065ssages":M}"#,
-            r#"{"tools":null,"messages":M,"max_completion_tokens":5,"model":"a"}"#,
+            r#"{"tools":null,"m\u0065ssages":M,"max_completion_tokens":5,"model":"a"}"#,
         ),
     ] {
         let provider = primary([ok()]);

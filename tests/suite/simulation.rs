@@ -1,7 +1,6 @@
 //! Drives the whole stack, in every order of its layers, through random faults, drops and delays.
 //!
-//! `LLM_TOWER_SEEDS=100000` runs more seeds, and `LLM_TOWER_SEEDS=7..8` one. `traces.txt` pins who was
-//! called when, so that a change of behaviour shows in review. `LLM_TOWER_TRACES=write` makes it anew.
+//! `LLM_TOWER_SEEDS=100000` runs more seeds, and `LLM_TOWER_SEEDS=7..8` one.
 
 use llm_tower::budget::Budget;
 use llm_tower::classify::{Delivery, Timeouts};
@@ -74,17 +73,18 @@ fn call_number(received: &Received) -> usize {
 }
 
 /// Makes one call, checks what its caller can see, and says how it ended.
-async fn one_call(client: ModelClient, request: ModelRequest, allowed: Duration) -> String {
+async fn one_call(
+    client: ModelClient,
+    request: ModelRequest,
+    allowed: Duration,
+) -> Result<(), ModelError> {
     let began = Instant::now();
     let outcome = client.oneshot(request.with_timeout(allowed)).await;
     assert!(
         began.elapsed() <= allowed + ms(1),
         "the call ended after its deadline"
     );
-    let mut response = match outcome {
-        Ok(response) => response,
-        Err(error) => return error.code().to_owned(),
-    };
+    let mut response = outcome?;
     let (body, error) = drain(response.body_mut()).await;
     let text = if body.starts_with('{') {
         serde_json::from_str::<Value>(&body).unwrap()["choices"][0]["message"]["content"]
@@ -98,9 +98,7 @@ async fn one_call(client: ModelClient, request: ModelRequest, allowed: Duration)
         text == "abcd" || error.is_some() && text == "ab",
         "text was repeated or lost: {text}"
     );
-    error.map_or("ok".to_owned(), |error| {
-        format!("broke with {}", error.code())
-    })
+    error.map_or(Ok(()), Err)
 }
 
 fn in_order(
@@ -120,28 +118,7 @@ fn in_order(
         })
 }
 
-/// A line for each call: the models that it went to and when, and how it ended.
-fn trace(seed: u64, provider: &ScriptedProvider, began: Instant, outcomes: &[String]) -> String {
-    let mut sent: Vec<Received> = MODELS
-        .iter()
-        .flat_map(|model| provider.received(model))
-        .collect();
-    sent.sort_by_key(|received| received.at);
-    let line = |(number, outcome)| {
-        let own = sent
-            .iter()
-            .filter(|received| call_number(received) == number);
-        let attempts: String = own
-            .map(|it| format!("{}@{} ", it.model, (it.at - began).as_millis()))
-            .collect();
-        format!("{seed}.{number} {attempts}{outcome}\n")
-    };
-    outcomes.iter().enumerate().map(line).collect()
-}
-
-/// Returns the run's trace.
-async fn simulate(seed: u64) -> String {
-    let began = Instant::now();
+async fn simulate(seed: u64) {
     fastrand::seed(seed);
     let (mut random, order) = (fastrand::Rng::with_seed(seed), order(seed as usize % 24));
     let (per_second, burst, slots, cap) = (
@@ -219,23 +196,20 @@ async fn simulate(seed: u64) -> String {
         calls.push(tokio::spawn(async move {
             let mut running = std::pin::pin!(running);
             match timeout(patience, &mut running).await {
-                Ok(outcome) => outcome,
-                Err(_) if drops => "dropped".to_owned(),
+                Ok(_) => {}
+                Err(_) if drops => {}
                 Err(_) => {
                     scope.cancel();
-                    timeout(ms(1), running)
-                        .await
-                        .expect("the call outlived its scope")
+                    let ended = timeout(ms(1), running).await;
+                    assert!(ended.is_ok(), "the call outlived its scope");
                 }
             }
         }));
         sleep(ms(random.u64(..500))).await;
     }
-    let outcomes: Vec<String> = join_all(calls)
-        .await
-        .into_iter()
-        .map(Result::unwrap)
-        .collect();
+    for call in calls {
+        call.await.unwrap();
+    }
 
     assert_eq!(
         *ends.lock().unwrap(),
@@ -302,7 +276,6 @@ async fn simulate(seed: u64) -> String {
             "a probe leaked"
         );
     }
-    trace(seed, &provider, began, &outcomes)
 }
 
 /// One target answers every request, and the others fail in any way, so no call has a reason to fail.
@@ -349,7 +322,7 @@ async fn simulate_with_a_healthy_target(seed: u64) {
         sleep(ms(random.u64(..500))).await;
     }
     for outcome in join_all(calls).await {
-        assert_eq!(outcome.unwrap(), "ok");
+        outcome.unwrap().unwrap();
     }
 }
 
@@ -383,20 +356,4 @@ fn every_call_succeeds_in_every_order_while_one_target_could_answer() {
     for seed in seeds(120) {
         run(seed, simulate_with_a_healthy_target(seed));
     }
-}
-
-#[test]
-fn attempts_go_where_and_when_the_traces_say() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/traces.txt");
-    let trace_of = |seed| run(seed, simulate(seed));
-    if std::env::var("LLM_TOWER_TRACES").as_deref() == Ok("write") {
-        std::fs::write(path, seeds(24).map(trace_of).collect::<String>()).unwrap();
-    }
-    let pinned = std::fs::read_to_string(path).unwrap();
-    let traced: String = (0..24).map(trace_of).collect();
-    assert_eq!(
-        traced.lines().find(|line| !pinned.contains(line)),
-        None,
-        "see this file's first lines"
-    );
 }

@@ -1,15 +1,13 @@
 //! The fields that tell what a body or an event is, in all the known APIs together.
 
-use serde::de::{IgnoredAny, MapAccess, SeqAccess};
-
-use crate::dialect::json::{Json, Lenient, Tolerant, skip_value};
+use crate::dialect::json::view::{Fields, Json};
 
 /// OpenAI's own limit on `n`. Later choices are not judged.
 const MAX_CHOICES: usize = 128;
 
 /// The top level of a body or an event.
 #[derive(Default)]
-pub(super) struct Document<'a> {
+pub(crate) struct Document<'a> {
     pub r#type: Json<'a>,
     pub object: Json<'a>,
     pub id: Json<'a>,
@@ -17,7 +15,7 @@ pub(super) struct Document<'a> {
     pub usage_metadata: Json<'a>,
     pub x_groq: Json<'a>,
     /// `"choices": null` is an answer with no choices, not a body of another shape.
-    pub choices: Option<Choices<'a>>,
+    pub choices: Option<Vec<Choice<'a>>>,
     pub prompt_feedback: Json<'a>,
     pub stop_reason: Json<'a>,
     pub status: Json<'a>,
@@ -44,13 +42,20 @@ pub(super) struct Document<'a> {
     pub base_resp: Json<'a>,
 }
 
-impl<'a> Tolerant<'a> for Document<'a> {
-    fn field<A: MapAccess<'a>>(&mut self, key: &'a str, object: &mut A) -> Result<(), A::Error> {
+impl<'a> Document<'a> {
+    pub(crate) fn of(fields: &Fields<'a>) -> Self {
+        let mut document = Self::default();
+        for (key, value) in fields.all() {
+            document.add(key, value);
+        }
+        document
+    }
+
+    fn add(&mut self, key: &str, value: Json<'a>) {
         let slot = match key {
             "choices" | "candidates" => {
-                let Lenient(Choices(choices)) = object.next_value()?;
-                self.choices.get_or_insert_default().0.extend(choices);
-                return Ok(());
+                let choices = value.items().into_iter().take(MAX_CHOICES).map(Choice::of);
+                return self.choices.get_or_insert_default().extend(choices);
             }
             "type" => &mut self.r#type,
             "object" => &mut self.object,
@@ -83,40 +88,22 @@ impl<'a> Tolerant<'a> for Document<'a> {
             "success" => &mut self.success,
             "code" | "statusCode" | "status_code" => &mut self.code,
             "base_resp" => &mut self.base_resp,
-            _ => return skip_value(object),
+            _ => return,
         };
-        keep_filled(slot, object)
+        keep_filled(slot, value);
     }
 }
 
-/// A field may come twice or under two names, and an empty one must not hide the other.
-fn keep_filled<'a, A: MapAccess<'a>>(slot: &mut Json<'a>, object: &mut A) -> Result<(), A::Error> {
-    let value = object.next_value()?;
+/// A field may come under two names, and an empty one must not hide the other.
+fn keep_filled<'a>(slot: &mut Json<'a>, value: Json<'a>) {
     if !slot.is_filled() {
         *slot = value;
     }
-    Ok(())
 }
 
-/// The choices of Chat Completions, or Gemini's candidates.
+/// A choice of Chat Completions, or one of Gemini's candidates.
 #[derive(Default)]
-pub(super) struct Choices<'a>(pub Vec<Choice<'a>>);
-
-impl<'a> Tolerant<'a> for Choices<'a> {
-    fn item<A: SeqAccess<'a>>(&mut self, list: &mut A) -> Result<bool, A::Error> {
-        if self.0.len() == MAX_CHOICES {
-            return Ok(list.next_element::<IgnoredAny>()?.is_some());
-        }
-        let Some(Lenient(choice)) = list.next_element()? else {
-            return Ok(false);
-        };
-        self.0.push(choice);
-        Ok(true)
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Choice<'a> {
+pub(crate) struct Choice<'a> {
     pub index: Json<'a>,
     pub message: Message,
     pub delta: Message,
@@ -127,34 +114,34 @@ pub(super) struct Choice<'a> {
     pub error: Json<'a>,
 }
 
-impl<'a> Tolerant<'a> for Choice<'a> {
-    fn field<A: MapAccess<'a>>(&mut self, key: &'a str, object: &mut A) -> Result<(), A::Error> {
+impl<'a> Choice<'a> {
+    fn of(json: Json<'a>) -> Self {
+        let mut choice = Self::default();
+        for (key, value) in json.fields().all() {
+            choice.add(key, value);
+        }
+        choice
+    }
+
+    fn add(&mut self, key: &str, value: Json<'a>) {
         let slot = match key {
-            "message" | "content" => {
-                return object
-                    .next_value()
-                    .map(|Lenient(message)| self.message.merge(message));
-            }
-            "delta" => {
-                return object
-                    .next_value()
-                    .map(|Lenient(delta)| self.delta.merge(delta));
-            }
+            "message" | "content" => return self.message.merge(Message::of(value)),
+            "delta" => return self.delta.merge(Message::of(value)),
             "index" => &mut self.index,
             "text" => &mut self.text,
             "finish_reason" | "finishReason" => &mut self.finish_reason,
             "native_finish_reason" => &mut self.native_finish_reason,
             "stop_reason" => &mut self.stop_reason,
             "error" => &mut self.error,
-            _ => return skip_value(object),
+            _ => return,
         };
-        keep_filled(slot, object)
+        keep_filled(slot, value);
     }
 }
 
 /// What a message or a delta holds.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Message {
+pub(crate) struct Message {
     /// Text, a tool call or media.
     pub has_output: bool,
     pub has_reasoning: bool,
@@ -165,7 +152,15 @@ pub(super) struct Message {
 }
 
 impl Message {
-    pub(super) fn merge(&mut self, other: Self) {
+    pub(crate) fn of(json: Json<'_>) -> Self {
+        let mut message = Self::default();
+        for (key, value) in json.fields().all() {
+            message.add_field(key, value);
+        }
+        message
+    }
+
+    pub(crate) fn merge(&mut self, other: Self) {
         self.has_output |= other.has_output;
         self.has_reasoning |= other.has_reasoning;
         self.has_refusal |= other.has_refusal;
@@ -188,15 +183,8 @@ impl Message {
             self.has_output |= part.is_filled();
         }
     }
-}
 
-fn arguments_size(tool_call: Json<'_>) -> usize {
-    tool_call.get("function").get("arguments").word().len()
-}
-
-impl<'a> Tolerant<'a> for Message {
-    fn field<A: MapAccess<'a>>(&mut self, key: &'a str, object: &mut A) -> Result<(), A::Error> {
-        let value: Json<'a> = object.next_value()?;
+    fn add_field(&mut self, key: &str, value: Json<'_>) {
         match key {
             "content" | "parts" if value.is_list() => value
                 .items()
@@ -225,6 +213,9 @@ impl<'a> Tolerant<'a> for Message {
             }
             _ => {}
         }
-        Ok(())
     }
+}
+
+fn arguments_size(tool_call: Json<'_>) -> usize {
+    tool_call.get("function").get("arguments").word().len()
 }

@@ -2,9 +2,9 @@
 
 use super::document::{Choice, Document, Message};
 use super::summary::{Fault, Shape, Summary, is_keep_alive};
-use crate::dialect::json::Json;
-use crate::dialect::rules::codes::FINISH_REASONS;
-use crate::dialect::usage::Counts;
+use super::usage::Counts;
+use crate::dialect::errors::rules::codes::FINISH_REASONS;
+use crate::dialect::json::view::Json;
 use crate::types::kind::Kind;
 
 /// Finish reasons after which an answer should be there.
@@ -20,12 +20,12 @@ const PLAIN_FINISHES: [&str; 6] = [
 const ONLY_CHOICE: u64 = 1;
 
 impl Summary {
-    pub(super) fn of(document: &Document<'_>, event_name: &str) -> Self {
+    pub(crate) fn of(document: &Document<'_>, event_name: &str) -> Self {
         let mut summary = Self::of_unwrapped(document, event_name);
         // Some relays put the answer in an envelope of their own.
         let wrapped = document.response.or(document.data);
         if summary.shape != Shape::Answer && summary.fault.is_none() && wrapped.is_object() {
-            let inner = Self::of_unwrapped(&wrapped.read(), "");
+            let inner = Self::of_unwrapped(&Document::of(&wrapped.fields()), "");
             if inner.shape == Shape::Answer {
                 summary = inner;
             }
@@ -70,7 +70,7 @@ impl Summary {
                     .is_present();
         self.shape = Shape::Answer;
         if let Some(choices) = &document.choices {
-            self.read_choices(&choices.0, document.id.word());
+            self.read_choices(choices, document.id.word());
         } else if document.object.word() == "response"
             || document.output.is_list() && document.status.is_present()
         {
@@ -219,7 +219,7 @@ impl Summary {
     }
 
     fn read_ollama(&mut self, document: &Document<'_>) {
-        let message: Message = document.message.read();
+        let message = Message::of(document.message);
         self.has_output = message.has_output || document.response.is_filled();
         self.has_reasoning = message.has_reasoning || document.thinking.is_filled();
         let generated = document.response.word().len() + document.thinking.word().len();
@@ -253,7 +253,7 @@ impl Summary {
                 self.text_bytes = text.word().len();
             }
             "message_delta" | "message-end" => {
-                let delta: Document<'_> = event.delta.read();
+                let delta = Document::of(&event.delta.fields());
                 self.counts.update(Counts::read(delta.usage));
                 self.finish(delta.stop_reason.word(), ONLY_CHOICE);
                 if delta.error.is_filled() {
@@ -305,7 +305,7 @@ impl Summary {
     }
 
     fn read_last_response(&mut self, name: &str, event: &Document<'_>) {
-        let response: Document<'_> = event.response.read();
+        let response = Document::of(&event.response.fields());
         self.counts.update(Counts::read(response.usage));
         self.read_response(&response);
         // A refusal was streamed as content, and is then part of the answer.

@@ -2,7 +2,11 @@
 //!
 //! The format is told from the fields and not from the path, since relays answer in whichever they like.
 
-mod document;
-mod formats;
-mod read;
+pub(crate) mod content;
+pub(crate) mod document;
+pub(crate) mod formats;
+pub(crate) mod read;
+pub(crate) mod reader;
+pub(crate) mod shortcut;
 pub(crate) mod summary;
+pub(crate) mod usage;

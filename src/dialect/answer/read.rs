@@ -2,7 +2,8 @@
 
 use super::document::Document;
 use super::summary::{Shape, Summary, Unreadable};
-use crate::dialect::{json, structure};
+use crate::dialect::json::structure;
+use crate::dialect::json::view::{Fields, Json, lossy_text, without_special_floats};
 
 impl Summary {
     /// `event_name` is the name of the SSE event, if it has one.
@@ -10,12 +11,10 @@ impl Summary {
         if structure::nests_too_deep(body) {
             return Err(Unreadable::TooDeep);
         }
-        let text = json::lossy_text(body);
+        let text = lossy_text(body);
         let text = text.trim_start_matches('\u{feff}').trim_ascii();
         let mut summary = match Self::read_text(text, event_name) {
-            Err(Unreadable::NotJson) => {
-                Self::read_text(&json::without_special_floats(text), event_name)?
-            }
+            Err(Unreadable::NotJson) => Self::read_text(&without_special_floats(text), event_name)?,
             read => read?,
         };
         if summary.shape == Shape::Unknown && holds_answer_text(body) {
@@ -32,14 +31,19 @@ impl Summary {
                 Unreadable::NotJson
             }
         };
-        if !text.starts_with('[') {
-            let document: Document<'_> = json::parse(text).map_err(unreadable)?;
-            return Ok(Self::of(&document, event_name));
+        if text.starts_with('{') {
+            let fields = Fields::parse(text).map_err(unreadable)?;
+            return Ok(Self::of(&Document::of(&fields), event_name));
+        }
+        let json = Json::parse(text).map_err(unreadable)?;
+        if !json.is_list() {
+            return Ok(Self::of(&Document::default(), event_name));
         }
         // Gemini's compatible endpoint wraps an error in a list, and some servers send a bare list of vectors.
-        let items: Vec<json::Json<'_>> = serde_json::from_str(text).map_err(unreadable)?;
-        Ok(match items.first() {
-            Some(first) if first.is_object() => Self::of(&first.read(), event_name),
+        Ok(match json.items().first() {
+            Some(first) if first.is_object() => {
+                Self::of(&Document::of(&first.fields()), event_name)
+            }
             Some(_) => Self {
                 shape: Shape::Embeddings,
                 ..Self::default()

@@ -1,8 +1,8 @@
 //! What the layers need to know of an answer.
 
-use crate::dialect::estimate::BYTES_PER_TOKEN;
-use crate::dialect::judge::Finding;
-use crate::dialect::usage::Counts;
+use super::usage::Counts;
+use crate::dialect::errors::judge::RuleMatch;
+use crate::dialect::request::estimate::BYTES_PER_TOKEN;
 
 /// What one body or event says.
 #[derive(Debug, Default)]
@@ -49,7 +49,7 @@ pub(crate) enum Fault {
     /// It holds an error, for the error rules to read.
     Error,
     /// Its finish reason is a failure.
-    Finish(Finding, String),
+    Finish(RuleMatch, String),
 }
 
 /// Why a body or an event has no [`Summary`].

@@ -19,7 +19,7 @@ use crate::fleet::store::{
 };
 use crate::types::config_error::ConfigError;
 use crate::types::target::{escape, fingerprint};
-use crate::types::time::FOREVER;
+use crate::util::time::FOREVER;
 
 /// Changes when stored values change meaning.
 const FORMAT: &str = "v1";

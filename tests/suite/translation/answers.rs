@@ -1,4 +1,4 @@
-use super::samples::{Said, read_whole};
+use super::samples::{AnswerContent, read_whole};
 use super::*;
 
 #[tokio::test]
@@ -127,7 +127,7 @@ fn chat_stream(deltas: &[&str]) -> Answer {
     deltas.iter().fold(Answer::events(), event).finish()
 }
 
-async fn said(answer: Answer) -> Result<Said, ModelError> {
+async fn said(answer: Answer) -> Result<AnswerContent, ModelError> {
     let whole = answered_by(
         OPENAI,
         ANTHROPIC,

@@ -1,6 +1,6 @@
 //! Whole and streamed translations agree, between every pair of formats.
 
-use super::samples::{Said, read_stream, read_whole};
+use super::samples::{AnswerContent, read_stream, read_whole};
 use super::*;
 
 /// A request that wants to see reasoning.
@@ -38,7 +38,7 @@ async fn every_caller_reads_the_same_from_every_provider_however_it_comes() {
             )
         };
         let calls = (0..seed % 4).map(call).collect();
-        let said = Said {
+        let said = AnswerContent {
             calls,
             reasoning: awkward(random),
             text: awkward(random),
@@ -76,9 +76,9 @@ async fn every_caller_reads_the_same_from_every_provider_however_it_comes() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stream_in_the_callers_own_format_keeps_its_bytes() {
-    let said = Said {
+    let said = AnswerContent {
         text: "A".into(),
-        ..Said::default()
+        ..AnswerContent::default()
     };
     for format in FORMATS {
         let answer = said.stream(format, &mut fastrand::Rng::with_seed(1));

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::*;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Said {
+pub struct AnswerContent {
     pub reasoning: String,
     pub text: String,
     pub calls: Vec<(String, Value)>,
@@ -70,7 +70,7 @@ fn interleaved<T>(lists: Vec<Vec<T>>, random: &mut Rng) -> Vec<T> {
     all
 }
 
-impl Said {
+impl AnswerContent {
     fn items(&self) -> Vec<Value> {
         let calls = self.calls.iter().map(|(name, input)| json!({"type": "function_call", "call_id": name, "name": name, "arguments": input.to_string()}));
         let reasoning = json!({"type": "reasoning", "summary": [{"type": "summary_text", "text": self.reasoning}]});
@@ -302,9 +302,9 @@ fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-pub fn read_whole(format: &str, body: &[u8]) -> Said {
+pub fn read_whole(format: &str, body: &[u8]) -> AnswerContent {
     let body: Value = serde_json::from_slice(body).unwrap();
-    let mut said = Said::default();
+    let mut said = AnswerContent::default();
     let message = &body["choices"][0]["message"];
     let parts = match format {
         OPENAI => &message["tool_calls"],
@@ -350,13 +350,13 @@ pub fn read_whole(format: &str, body: &[u8]) -> Said {
 }
 
 /// Reads a stream by its deltas, and checks that each call is finished before the next begins.
-pub fn read_stream(format: &str, bytes: &[u8]) -> Said {
+pub fn read_stream(format: &str, bytes: &[u8]) -> AnswerContent {
     let events = if format == BEDROCK {
         frames(bytes)
     } else {
         events(str::from_utf8(bytes).unwrap())
     };
-    let mut said = Said::default();
+    let mut said = AnswerContent::default();
     let mut calls: Vec<(String, String)> = Vec::new();
     for event in events {
         let kind = word(&event["type"]);

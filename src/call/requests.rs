@@ -1,0 +1,178 @@
+//! The requests that one call has sent, in order, and the guards that wait for them to end.
+
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::time::Instant;
+
+use super::ending::{Bill, Ending};
+use crate::types::error::ModelError;
+use crate::types::quota::Quota;
+use crate::types::target::Target;
+
+type Biller = Arc<dyn Fn(Ending) -> Bill + Send + Sync>;
+
+/// An attempt, apart from its call.
+pub(super) struct Node {
+    pub target: Target,
+    /// The attempt whose request this one's is a clone of.
+    parent: Option<Arc<Node>>,
+    marks: Mutex<Marks>,
+}
+
+/// What layers have said of an attempt.
+#[derive(Default)]
+pub(super) struct Marks {
+    /// Set while the request is with a service that has not said what it does with it.
+    pub forwarded_at: Option<Instant>,
+    pub is_discounted: bool,
+    pub is_parked: bool,
+    /// Why its future is about to be dropped, if that counts against its target.
+    pub abandoned_for: Option<ModelError>,
+    pub biller: Option<Biller>,
+}
+
+impl Node {
+    pub(super) fn new(target: &Target, parent: Option<Arc<Self>>) -> Arc<Self> {
+        Arc::new(Self {
+            target: target.clone(),
+            parent,
+            marks: Mutex::default(),
+        })
+    }
+
+    pub(super) fn marks(&self) -> MutexGuard<'_, Marks> {
+        self.marks.lock()
+    }
+
+    /// Itself, and then its ancestors.
+    pub(super) fn lineage(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |node| node.parent.as_deref())
+    }
+
+    fn covers(&self, request: &Request) -> bool {
+        request.node.lineage().any(|node| std::ptr::eq(node, self))
+    }
+}
+
+struct Request {
+    node: Arc<Node>,
+    sent_at: Instant,
+    /// Boxed, since it is large and most providers send none.
+    quota: Option<Box<Quota>>,
+    end: Option<End>,
+}
+
+struct End {
+    ending: Ending,
+    error: Option<ModelError>,
+    /// How many requests the call had sent by then, and how many had ended.
+    sent_before: usize,
+    ended_before: usize,
+}
+
+/// How an attempt has ended as a whole.
+pub(super) struct AttemptEnd {
+    /// The attempt whose request decided that.
+    pub node: Arc<Node>,
+    pub ending: Ending,
+    pub error: Option<ModelError>,
+}
+
+/// Settles a guard whose layer was done while a request was still in flight, as a stream is. It is given that
+/// request's error.
+pub(super) type Resettle = Box<dyn FnOnce(Option<&mut ModelError>) + Send>;
+
+#[derive(Default)]
+pub(super) struct Requests {
+    sent: Vec<Request>,
+    ended: usize,
+    waiting: Vec<(Arc<Node>, Resettle)>,
+}
+
+impl Requests {
+    pub(super) fn add(&mut self, node: &Arc<Node>, sent_at: Instant) -> usize {
+        self.sent.push(Request {
+            node: node.clone(),
+            sent_at,
+            quota: None,
+            end: None,
+        });
+        self.sent.len() - 1
+    }
+
+    pub(super) fn set_quota(&mut self, index: usize, quota: Quota) {
+        self.sent[index].quota = Some(Box::new(quota));
+    }
+
+    /// Returns the guards that waited for this request, the innermost first.
+    pub(super) fn end(
+        &mut self,
+        index: usize,
+        ending: Ending,
+        error: Option<&ModelError>,
+    ) -> Vec<Resettle> {
+        self.sent[index].end = Some(End {
+            ending,
+            error: error.cloned(),
+            sent_before: self.sent.len(),
+            ended_before: self.ended,
+        });
+        self.ended += 1;
+        let request = &self.sent[index];
+        let due = self
+            .waiting
+            .extract_if(.., |(node, _)| node.covers(request));
+        due.map(|(_, resettle)| resettle).collect()
+    }
+
+    pub(super) fn wait(&mut self, node: &Arc<Node>, resettle: Resettle) {
+        self.waiting.push((node.clone(), resettle));
+    }
+
+    /// The place of the latest request that an attempt covers.
+    fn latest(&self, node: &Node) -> Option<usize> {
+        self.sent.iter().rposition(|request| node.covers(request))
+    }
+
+    pub(super) fn last_sent_at(&self, node: &Node) -> Option<Instant> {
+        Some(self.sent[self.latest(node)?].sent_at)
+    }
+
+    pub(super) fn quota(&self, node: &Node) -> Option<Quota> {
+        self.sent[self.latest(node)?].quota.as_deref().copied()
+    }
+
+    pub(super) fn has_in_flight(&self, node: &Node) -> bool {
+        let mut in_flight = self.sent.iter().filter(|request| request.end.is_none());
+        in_flight.any(|request| node.covers(request))
+    }
+
+    /// A request that ended before the latest left has been retried, and no longer counts. The others ran side by
+    /// side. Of those, a good answer counts if there is one, and otherwise the last to end.
+    pub(super) fn outcome(&self, node: &Arc<Node>) -> AttemptEnd {
+        let latest = self.latest(node).unwrap_or_default();
+        let ends = self.sent.iter().filter_map(|request| {
+            let end = request.end.as_ref()?;
+            (end.sent_before > latest && node.covers(request)).then_some((request, end))
+        });
+        match ends.max_by_key(|(_, end)| (end.is_good_answer(), end.ended_before)) {
+            Some((request, end)) => AttemptEnd {
+                node: request.node.clone(),
+                ending: end.ending,
+                error: end.error.clone(),
+            },
+            None => AttemptEnd {
+                node: node.clone(),
+                ending: Ending::NotSent,
+                error: None,
+            },
+        }
+    }
+}
+
+impl End {
+    fn is_good_answer(&self) -> bool {
+        matches!(self.ending, Ending::Finished { .. }) && self.error.is_none()
+    }
+}

@@ -1,0 +1,103 @@
+//! What layers may know of a payload.
+
+use bytes::Bytes;
+
+use crate::types::usage::Estimate;
+
+/// Tells the layers about payloads of the type `P`, so that they need not know that type.
+///
+/// An HTTP request has a view already. Give any other payload one with
+/// [`ModelRequest::with_view`](crate::ModelRequest::with_view). Each method has a default, for a payload of which
+/// nothing is known. They run inside the call, so keep them quick.
+///
+/// ```
+/// use std::sync::Arc;
+/// use llm_tower::call::PayloadView;
+/// use llm_tower::{Estimate, ModelRequest, Target};
+///
+/// struct Prompts;
+///
+/// impl PayloadView<String> for Prompts {
+///     fn estimate(&self, prompt: &String) -> Estimate {
+///         Estimate::rough(prompt.len() as u32 / 4)
+///     }
+/// }
+///
+/// let request = ModelRequest::new(Target::route("chat"), "Hello, model".to_owned()).with_view(Arc::new(Prompts));
+/// assert_eq!(request.estimate().input, 3);
+/// ```
+pub trait PayloadView<P>: Send + Sync + 'static {
+    /// Its input tokens and its output cap.
+    fn estimate(&self, _payload: &P) -> Estimate {
+        Estimate::default()
+    }
+
+    /// What else bears on its cost.
+    fn billing(&self, _payload: &P) -> Billing {
+        Billing::default()
+    }
+
+    /// Whether it asks for a stream.
+    fn is_stream(&self, _payload: &P) -> bool {
+        false
+    }
+
+    /// How it may be sent more than once.
+    fn repeat(&self, _payload: &P) -> Repeat {
+        Repeat::Overlap
+    }
+
+    /// Bytes that two payloads share if they are the same request, so that one bad request cannot open a circuit.
+    /// Empty if that cannot be told.
+    fn identity(&self, _payload: &P) -> Bytes {
+        Bytes::new()
+    }
+
+    /// A [probe](crate::Route::probe) in its place: a request for a few tokens, with none of the user's text.
+    fn probe(&self, _payload: &P) -> Option<P> {
+        None
+    }
+}
+
+/// How a request may be sent more than once, from the strictest on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Repeat {
+    /// It [acts](crate::ModelRequest::acting), so it is not sent again once it may have arrived.
+    Never,
+    /// One copy at a time. The provider runs tools for it, such as a search, which are too dear to overlap.
+    InTurn,
+    /// We do not know its endpoint, so it overlaps only where a route [says so](crate::Route::race).
+    Unknown,
+    /// It refers to what the provider has stored, so it overlaps only with copies for the same target.
+    Copy,
+    /// Any number of copies may run at once.
+    Overlap,
+}
+
+/// What bears on a request's cost, beside its text.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Billing {
+    /// It costs nothing, as counting tokens does.
+    pub is_free: bool,
+    /// The dearest write to a prompt cache that it asks for.
+    pub cache_writes: CacheWrites,
+    /// How many images it has.
+    pub images: u32,
+    /// Its input can be of any size: it has a document, audio or video, or the provider adds to it.
+    pub is_open_ended: bool,
+}
+
+/// For how long a prompt is to be cached, which sets the price of writing it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum CacheWrites {
+    /// It is not.
+    #[default]
+    None,
+    /// For a few minutes.
+    Brief,
+    /// For an hour or more.
+    Hour,
+}

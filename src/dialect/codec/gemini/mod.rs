@@ -1,6 +1,0 @@
-//! Gemini's `generateContent`.
-
-pub(super) mod read_answer;
-pub(super) mod read_request;
-pub(super) mod write_answer;
-pub(super) mod write_request;

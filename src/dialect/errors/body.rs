@@ -1,0 +1,75 @@
+//! Writes a failure as a provider would.
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue, StatusCode};
+
+use crate::dialect::formats::descriptor::ErrorText;
+use crate::dialect::formats::format::Format;
+use crate::types::error::ModelError;
+use crate::types::kind::Kind;
+
+/// Programs that already handle these two look for OpenAI's names.
+fn code(error: &ModelError) -> &str {
+    match error.code() {
+        "context_length" => "context_length_exceeded",
+        "quota_exhausted" => "insufficient_quota",
+        code => code,
+    }
+}
+
+fn message(error: &ModelError) -> String {
+    // An application's own message is for its operators, and may hold anything.
+    let message = match (error.user_message(), error.message(), error.status()) {
+        (Some(message), ..) => message,
+        _ if error.kind() == Kind::Local => code(error),
+        (None, "", Some(status)) => &format!("the provider answered {status}"),
+        (None, "", None) => code(error),
+        (None, message, _) => message,
+    };
+    match error.skip_note() {
+        Some(note) => format!("{message} [{note}]"),
+        None => message.to_owned(),
+    }
+}
+
+/// Gives `write` the failure as a response of this status tells it.
+fn with_text<T>(
+    error: &ModelError,
+    status: StatusCode,
+    write: impl FnOnce(&ErrorText<'_>) -> T,
+) -> T {
+    write(&ErrorText {
+        status,
+        is_overload: error.kind() == Kind::Overloaded,
+        code: code(error),
+        message: &message(error),
+    })
+}
+
+/// An error body for a client of this format. It also sets the headers that go with it.
+pub(crate) fn error_body(
+    error: &ModelError,
+    status: StatusCode,
+    format: Format,
+    headers: &mut HeaderMap,
+) -> Bytes {
+    let writer = &format.descriptor().errors;
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    with_text(error, status, |text| {
+        if let Some((name, value)) = (writer.header)(text) {
+            headers.insert(name, HeaderValue::from_static(value));
+        }
+        (writer.body)(text).to_vec().into()
+    })
+}
+
+/// The event that fails a stream of this format.
+pub(crate) fn error_event(error: &ModelError, format: Format) -> Bytes {
+    let writer = &format.descriptor().errors;
+    let status = error.kind().defaults().status;
+    let data = with_text(error, status, |text| (writer.event)(text).to_vec());
+    let mut out = Vec::new();
+    format.framing().write(writer.event_name, &data, &mut out);
+    out.into()
+}

@@ -1,0 +1,15 @@
+//! Changes that make a provider accept a request. None alters the words of the user, the system or a tool.
+//!
+//! A fix that a preset needs from the start is a *repair*, and one that a refusal asks for is a *mend*. [`list`] has both.
+
+mod ceilings;
+pub(crate) mod change;
+pub(crate) mod complaint;
+pub(crate) mod hints;
+pub(crate) mod ids;
+pub(crate) mod list;
+pub(crate) mod openai;
+pub(crate) mod output_cap;
+pub(crate) mod reasoning;
+pub(crate) mod roles;
+pub(crate) mod vendor;

@@ -1,0 +1,118 @@
+//! OpenAI's Chat Completions, with the fields that compatible servers add.
+
+#[cfg(feature = "translate")]
+mod codec;
+mod read_answer;
+#[cfg(feature = "translate")]
+pub(super) mod read_request;
+#[cfg(feature = "translate")]
+mod restream;
+#[cfg(feature = "translate")]
+mod write_answer;
+#[cfg(feature = "translate")]
+pub(super) mod write_request;
+
+use crate::dialect::formats::descriptor::{
+    Attachment, Descriptor, RequestKeys, TurnKeys, UsageKeys, Wire,
+};
+use crate::dialect::formats::messages;
+use crate::dialect::json::view::{Fields, Json};
+use crate::dialect::stream::framing::Framing;
+
+pub(super) static DESCRIPTOR: Descriptor = Descriptor {
+    wire: Wire {
+        path: "/chat/completions",
+        stream_path: "/chat/completions",
+        stream_query: None,
+        framing: Framing::Sse,
+        always_states_finish: false,
+        model_prefix: "",
+        compatible_path: "",
+        key_header: None,
+        required_headers: &[],
+        operation: "chat",
+    },
+    request: RequestKeys {
+        output_cap: &[&["max_tokens"], &["max_completion_tokens"]],
+        choices: &[&["n"]],
+        stop: &[&["stop"]],
+        thinking: &[],
+        hints: &[],
+        probe_fields: &[],
+        tools: &["tools"],
+        strict_tools: &[&["tools", "function", "strict"]],
+        callers_tool_types: &["function", "custom"],
+        callers_tool_keys: &[],
+        acting: &[],
+        searching: &[
+            "web_search_options", // OpenAI
+            "data_sources",       // Azure
+            "plugins",            // OpenRouter
+            "search_parameters",  // xAI
+            "enable_search",      // Alibaba
+        ],
+        stored: &[
+            &["messages", "audio", "id"],
+            &["extra_body", "google", "cachedContent"],
+        ],
+        stored_anywhere: &["file_id"],
+        cache_marks: &["prompt_cache_options"],
+        encoded: &["data", "file_data"],
+        attachment,
+    },
+    turns: TurnKeys {
+        list: "messages",
+        blocks: "content",
+        model_role: "assistant",
+        takes_bare_text: true,
+        call_ids: &["id", "tool_call_id"],
+        arguments: &[],
+        is_reasoning: |_| false,
+        is_result: |_| false,
+        structured_results: |_| Vec::new(),
+        is_result_text,
+    },
+    usage: UsageKeys {
+        whole_input: &[&["prompt_tokens"]],
+        input: &[],
+        cache_reads_in_input: &[
+            &["prompt_tokens_details", "cached_tokens"],
+            &["prompt_cache_hit_tokens"],
+        ],
+        cache_reads_apart: &[],
+        cache_writes: &[&["prompt_tokens_details", "cache_write_tokens"]],
+        hour_cache_writes,
+        output: &[&["completion_tokens"]],
+        reasoning: &[
+            &["completion_tokens_details", "reasoning_tokens"],
+            &["completion_tokens_details", "thinking_tokens"],
+        ],
+        total: &[&["total_tokens"]],
+    },
+    errors: messages::error::WRITER,
+    answer_reader: || Box::new(read_answer::Reader::default()),
+    #[cfg(feature = "translate")]
+    codec: &codec::CODEC,
+};
+
+fn attachment(_: &[u8], key: &[u8], text: &[u8]) -> Option<Attachment> {
+    match (key, text) {
+        (b"type", b"image_url") => Some(Attachment::Image),
+        (b"type", b"file" | b"input_audio" | b"document_url" | b"audio_url" | b"video_url") => {
+            Some(Attachment::OfAnySize)
+        }
+        _ => None,
+    }
+}
+
+fn is_result_text(turn: Json<'_>, path: &[&[u8]]) -> bool {
+    matches!(path, [b"content"] | [b"content", b"text"])
+        && matches!(turn.get("role").word(), "tool" | "function")
+}
+
+fn hour_cache_writes(usage: &Fields<'_>) -> Option<u32> {
+    let writes = usage
+        .get("prompt_tokens_details")
+        .get("cache_write_tokens_details");
+    writes.get("ttl_12h_tokens").count()
+}

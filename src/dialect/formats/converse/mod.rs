@@ -1,0 +1,107 @@
+//! Bedrock's Converse.
+
+use crate::dialect::formats::descriptor::{
+    Attachment, Descriptor, RequestKeys, TurnKeys, UsageKeys, Wire,
+};
+use crate::dialect::json::view::{Fields, Json};
+use crate::dialect::stream::framing::Framing;
+
+#[cfg(feature = "translate")]
+mod codec;
+mod error;
+mod read_answer;
+#[cfg(feature = "translate")]
+pub(super) mod read_request;
+#[cfg(feature = "translate")]
+mod restream;
+#[cfg(feature = "translate")]
+mod write_answer;
+#[cfg(feature = "translate")]
+pub(super) mod write_request;
+
+pub(super) static DESCRIPTOR: Descriptor = Descriptor {
+    wire: Wire {
+        path: "/model/{model}/converse",
+        stream_path: "/model/{model}/converse-stream",
+        stream_query: None,
+        framing: Framing::Aws,
+        always_states_finish: true,
+        model_prefix: "",
+        compatible_path: "/openai/v1",
+        key_header: None,
+        required_headers: &[],
+        operation: "chat",
+    },
+    request: RequestKeys {
+        output_cap: &[&["inferenceConfig", "maxTokens"]],
+        choices: &[],
+        stop: &[&["inferenceConfig", "stopSequences"]],
+        thinking: &[&["additionalModelRequestFields", "thinking"]],
+        hints: &[
+            &["inferenceConfig", "temperature"],
+            &["inferenceConfig", "topP"],
+        ],
+        probe_fields: &[],
+        tools: &["toolConfig", "tools"],
+        strict_tools: &[&["toolConfig", "tools", "toolSpec", "strict"]],
+        callers_tool_types: &[],
+        callers_tool_keys: &["toolSpec", "cachePoint"],
+        acting: &[],
+        searching: &[],
+        stored: &[
+            &["guardrailConfig"],
+            &["promptVariables"],
+            &["projectIdentifier"],
+        ],
+        stored_anywhere: &["s3Location"],
+        cache_marks: &["cachePoint"],
+        encoded: &["bytes", "signature", "redactedContent"],
+        attachment,
+    },
+    turns: TurnKeys {
+        list: "messages",
+        blocks: "content",
+        model_role: "assistant",
+        takes_bare_text: false,
+        call_ids: &["toolUseId"],
+        arguments: &[&["toolUse", "input"]],
+        is_reasoning: |block| block.has("reasoningContent"),
+        is_result: |block| block.get("toolResult").is_present(),
+        structured_results: json_results,
+        is_result_text: |_, path| matches!(path, [b"content", b"toolResult", b"content", ..]),
+    },
+    usage: UsageKeys {
+        whole_input: &[],
+        input: &[&["inputTokens"]],
+        cache_reads_in_input: &[],
+        cache_reads_apart: &[&["cacheReadInputTokens"]],
+        cache_writes: &[&["cacheWriteInputTokens"]],
+        hour_cache_writes,
+        output: &[&["outputTokens"]],
+        reasoning: &[],
+        total: &[&["totalTokens"]],
+    },
+    errors: error::WRITER,
+    answer_reader: || Box::new(read_answer::Reader::default()),
+    #[cfg(feature = "translate")]
+    codec: &codec::CODEC,
+};
+
+fn attachment(parent: &[u8], key: &[u8], _: &[u8]) -> Option<Attachment> {
+    match (parent, key) {
+        (b"image", b"format") => Some(Attachment::Image),
+        (b"document" | b"video" | b"audio", b"format") => Some(Attachment::OfAnySize),
+        _ => None,
+    }
+}
+
+fn json_results<'a>(block: &Fields<'a>) -> Vec<Json<'a>> {
+    let parts = block.get("toolResult").get("content").items();
+    parts.into_iter().map(|part| part.get("json")).collect()
+}
+
+fn hour_cache_writes(usage: &Fields<'_>) -> Option<u32> {
+    let mut by_lifetime = usage.get("cacheDetails").items().into_iter();
+    let of_an_hour = by_lifetime.find(|detail| detail.get("ttl").word() == "1h")?;
+    of_an_hour.get("inputTokens").count()
+}

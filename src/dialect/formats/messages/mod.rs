@@ -1,0 +1,107 @@
+//! Anthropic's Messages.
+
+use crate::dialect::formats::descriptor::{
+    Attachment, Descriptor, RequestKeys, TurnKeys, UsageKeys, Wire,
+};
+use crate::dialect::json::view::Fields;
+use crate::dialect::stream::framing::Framing;
+
+#[cfg(feature = "translate")]
+mod codec;
+pub(super) mod error;
+mod read_answer;
+#[cfg(feature = "translate")]
+pub(super) mod read_request;
+#[cfg(feature = "translate")]
+mod restream;
+#[cfg(feature = "translate")]
+mod write_answer;
+#[cfg(feature = "translate")]
+pub(super) mod write_request;
+
+pub(super) static DESCRIPTOR: Descriptor = Descriptor {
+    wire: Wire {
+        path: "/messages",
+        stream_path: "/messages",
+        stream_query: None,
+        framing: Framing::Sse,
+        always_states_finish: false,
+        model_prefix: "",
+        compatible_path: "",
+        key_header: Some("x-api-key"),
+        required_headers: &[("anthropic-version", "2023-06-01")],
+        operation: "chat",
+    },
+    request: RequestKeys {
+        output_cap: &[&["max_tokens"]],
+        choices: &[],
+        stop: &[&["stop_sequences"]],
+        thinking: &[&["thinking"]],
+        hints: &[],
+        probe_fields: &[],
+        tools: &["tools"],
+        strict_tools: &[&["tools", "strict"]],
+        callers_tool_types: &["custom", "computer", "bash_2", "text_editor_2", "memory_2"],
+        callers_tool_keys: &[],
+        acting: &["mcp_servers", "container"],
+        searching: &[],
+        stored: &[
+            &["container"],
+            &["thread", "previous_message_id"],
+            &["resumption_token"],
+            &["fallback_credit_token"],
+        ],
+        stored_anywhere: &["file_id"],
+        cache_marks: &["cache_control"],
+        encoded: &["data", "signature"],
+        attachment,
+    },
+    turns: TurnKeys {
+        list: "messages",
+        blocks: "content",
+        model_role: "assistant",
+        takes_bare_text: true,
+        call_ids: &["id", "tool_use_id"],
+        arguments: &[&["input"]],
+        is_reasoning: |block| block.is("type", "thinking") || block.is("type", "redacted_thinking"),
+        is_result: |block| block.get("type").word() == "tool_result",
+        structured_results: |_| Vec::new(),
+        is_result_text: |_, path| {
+            matches!(
+                path,
+                [b"content", b"content"] | [b"content", b"content", b"text"]
+            )
+        },
+    },
+    usage: UsageKeys {
+        whole_input: &[],
+        input: &[&["input_tokens"]],
+        cache_reads_in_input: &[],
+        cache_reads_apart: &[&["cache_read_input_tokens"]],
+        cache_writes: &[&["cache_creation_input_tokens"]],
+        hour_cache_writes,
+        output: &[&["output_tokens"]],
+        reasoning: &[&["output_tokens_details", "thinking_tokens"]],
+        total: &[],
+    },
+    errors: error::WRITER,
+    answer_reader: || Box::new(read_answer::Reader::default()),
+    #[cfg(feature = "translate")]
+    codec: &codec::CODEC,
+};
+
+fn attachment(_: &[u8], key: &[u8], text: &[u8]) -> Option<Attachment> {
+    match (key, text) {
+        (b"type", b"image") => Some(Attachment::Image),
+        (b"type", b"document") => Some(Attachment::OfAnySize),
+        (b"type", kind) if kind.starts_with(b"compact") => Some(Attachment::OfAnySize),
+        _ => None,
+    }
+}
+
+fn hour_cache_writes(usage: &Fields<'_>) -> Option<u32> {
+    usage
+        .get("cache_creation")
+        .get("ephemeral_1h_input_tokens")
+        .count()
+}

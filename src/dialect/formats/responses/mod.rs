@@ -1,0 +1,114 @@
+//! OpenAI's Responses.
+
+#[cfg(feature = "translate")]
+mod codec;
+mod read_answer;
+#[cfg(feature = "translate")]
+pub(super) mod read_request;
+#[cfg(feature = "translate")]
+mod restream;
+#[cfg(feature = "translate")]
+mod write_answer;
+#[cfg(feature = "translate")]
+pub(super) mod write_request;
+
+use crate::dialect::formats::descriptor::{
+    Attachment, Descriptor, RequestKeys, TurnKeys, UsageKeys, Wire,
+};
+use crate::dialect::formats::messages;
+use crate::dialect::json::view::Fields;
+use crate::dialect::stream::framing::Framing;
+
+pub(super) static DESCRIPTOR: Descriptor = Descriptor {
+    wire: Wire {
+        path: "/responses",
+        stream_path: "/responses",
+        stream_query: None,
+        framing: Framing::Sse,
+        always_states_finish: false,
+        model_prefix: "",
+        compatible_path: "",
+        key_header: None,
+        required_headers: &[],
+        operation: "chat",
+    },
+    request: RequestKeys {
+        output_cap: &[&["max_output_tokens"]],
+        choices: &[],
+        stop: &[],
+        thinking: &[],
+        hints: &[],
+        probe_fields: &[("store", "false")],
+        tools: &["tools"],
+        strict_tools: &[&["tools", "strict"]],
+        callers_tool_types: &[
+            "function",
+            "custom",
+            "namespace",
+            "apply_patch",
+            "local_shell",
+            "computer",
+        ],
+        callers_tool_keys: &[],
+        acting: &["background", "conversation"],
+        searching: &[],
+        stored: &[
+            &["previous_response_id"],
+            &["conversation"],
+            &["prompt", "id"],
+        ],
+        stored_anywhere: &[
+            "file_id",
+            "file_ids",
+            "vector_store_ids",
+            "container_id",
+            "approval_request_id",
+        ],
+        cache_marks: &["prompt_cache_options"],
+        encoded: &["file_data", "encrypted_content"],
+        attachment,
+    },
+    turns: TurnKeys {
+        list: "input",
+        blocks: "content",
+        model_role: "assistant",
+        takes_bare_text: true,
+        call_ids: &["id", "call_id"],
+        arguments: &[],
+        is_reasoning: |_| false,
+        is_result: |_| false,
+        structured_results: |_| Vec::new(),
+        is_result_text: |_, path| matches!(path, [b"output"] | [b"output", b"text"]),
+    },
+    usage: UsageKeys {
+        whole_input: &[],
+        input: &[&["input_tokens"]],
+        cache_reads_in_input: &[&["input_tokens_details", "cached_tokens"]],
+        cache_reads_apart: &[],
+        cache_writes: &[&["input_tokens_details", "cache_write_tokens"]],
+        hour_cache_writes,
+        output: &[&["output_tokens"]],
+        reasoning: &[&["output_tokens_details", "reasoning_tokens"]],
+        total: &[&["total_tokens"]],
+    },
+    errors: messages::error::WRITER,
+    answer_reader: || Box::new(read_answer::Reader::default()),
+    #[cfg(feature = "translate")]
+    codec: &codec::CODEC,
+};
+
+fn attachment(_: &[u8], key: &[u8], text: &[u8]) -> Option<Attachment> {
+    match (key, text) {
+        (b"type", b"input_image") => Some(Attachment::Image),
+        (b"type", b"input_file" | b"input_audio") => Some(Attachment::OfAnySize),
+        (b"type", kind) if kind.starts_with(b"compact") => Some(Attachment::OfAnySize),
+        _ => None,
+    }
+}
+
+fn hour_cache_writes(usage: &Fields<'_>) -> Option<u32> {
+    let writes = usage
+        .get("input_tokens_details")
+        .get("cache_write_tokens_details");
+    writes.get("ttl_12h_tokens").count()
+}

@@ -1,0 +1,17 @@
+//! What a request says, in whichever format it is.
+
+pub(crate) mod billing;
+pub(crate) mod estimate;
+#[cfg(feature = "validate")]
+pub(crate) mod expectations;
+mod from_http;
+mod http_view;
+pub(crate) mod outline;
+pub(crate) mod probe;
+pub(crate) mod repeat;
+pub(crate) mod scan;
+pub(crate) mod stored;
+pub(crate) mod telemetry;
+pub(crate) mod turns;
+pub(crate) mod untranslated;
+pub(crate) mod usage_request;

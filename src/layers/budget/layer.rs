@@ -1,0 +1,197 @@
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use tokio::time::Instant;
+use tower::{BoxError, Layer, Service};
+
+use super::accounts::Accounts;
+use super::admission::admit;
+use super::forecast::Ceilings;
+use super::ledger::Periods;
+use super::rule::Budget;
+use super::shared::Shared;
+use crate::call::bounded::BoxedCall;
+use crate::call::ending::Bill;
+use crate::call::extensions::NeedsUsage;
+use crate::call::forward::{Forward, Guarded};
+use crate::call::request::ModelRequest;
+use crate::call::response::Classified;
+use crate::call::service::inner_accessors;
+use crate::fleet::client::Fleet;
+use crate::types::error::ModelError;
+use crate::types::price::Price;
+use crate::types::target::{ByTarget, Target};
+use crate::types::usage::Usage;
+
+/// Caps the tokens or the money that calls may spend. A call that could take a [`Budget`] past its cap is refused with
+/// the kind `budget_exceeded`.
+///
+/// Before an attempt is sent, the most that it may cost is set aside. When it ends, that is replaced with what it did
+/// cost. So calls that run together cannot pass a cap between them. A call that would fit once others have ended waits
+/// for them. A budget of money needs a [`price`](Self::price) for each target.
+///
+/// Put it below Retry, so that it counts every attempt. Put it below the limiter too, so that queued calls tie up
+/// nothing. Clones, and all services made from them, share the accounts.
+///
+/// ```
+/// use llm_tower::budget::{Budget, Price};
+/// use llm_tower::{BudgetLayer, Target};
+///
+/// let layer = BudgetLayer::new([Budget::money("total", 100.0)])
+///     .price(Target::new("acme", "large"), Price::per_million(3.0, 15.0));
+/// ```
+#[derive(Clone)]
+pub struct BudgetLayer(Arc<Shared>);
+
+impl BudgetLayer {
+    /// A call must fit every budget that covers it.
+    pub fn new(budgets: impl IntoIterator<Item = Budget>) -> Self {
+        Self(Arc::new(Shared {
+            budgets: budgets.into_iter().collect(),
+            prices: ByTarget::default(),
+            ceilings: Ceilings {
+                input: 1_000_000,
+                output: 4_096,
+            },
+            fleet: None,
+            typical: Arc::default(),
+            waiting: Default::default(),
+            backlog: Default::default(),
+            ledger: Arc::default(),
+            by_target: Arc::default(),
+        }))
+    }
+
+    /// Sets a target's price. The model `*` stands for all of a provider's models.
+    #[must_use]
+    pub fn price(mut self, target: Target, price: Price) -> Self {
+        Arc::make_mut(&mut self.0).prices.insert(target, price);
+        self
+    }
+
+    /// Sets the output tokens to hold for a request that has no output cap. If the target has lately written
+    /// a longer answer, that length is held instead. Default: 4,096.
+    #[must_use]
+    pub fn max_output(mut self, tokens: u32) -> Self {
+        Arc::make_mut(&mut self.0).ceilings.output = tokens;
+        self
+    }
+
+    /// Sets the input tokens to hold for a request whose size is unknown, such as one with a PDF. Make it
+    /// your largest context window. Default: 1,000,000.
+    #[must_use]
+    pub fn max_input(mut self, tokens: u32) -> Self {
+        Arc::make_mut(&mut self.0).ceilings.input = tokens;
+        self
+    }
+
+    /// Keeps the accounts in a fleet's store, all but those of runs.
+    #[must_use]
+    pub fn fleet(mut self, fleet: &Fleet) -> Self {
+        Arc::make_mut(&mut self.0).fleet = Some(fleet.clone());
+        self
+    }
+
+    /// Takes over another layer's accounts. A budget goes on from its total if its name, its unit and who it is
+    /// kept for are the same, whatever its new cap and period.
+    #[must_use]
+    pub fn inherit(self, older: &Self) -> Self {
+        let Shared {
+            budgets,
+            prices,
+            ceilings,
+            fleet,
+            ..
+        } = Arc::unwrap_or_clone(self.0);
+        let periods = budgets
+            .iter()
+            .map(|budget| (budget.account_stem(), budget.period));
+        let periods = Periods(periods.collect());
+        older.0.ledger.lock().set_periods(periods, Instant::now());
+        Self(Arc::new(Shared {
+            budgets,
+            prices,
+            ceilings,
+            fleet,
+            ..Shared::clone(&older.0)
+        }))
+    }
+
+    /// The name of a money budget that covers this target although it has no price.
+    #[cfg(feature = "config")]
+    pub(crate) fn lacks_price(&self, target: &Target) -> Option<&str> {
+        self.0.lacks_price(target)
+    }
+
+    /// A view of the accounts.
+    pub fn handle(&self) -> Accounts {
+        Accounts(self.0.clone())
+    }
+}
+
+impl fmt::Debug for BudgetLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BudgetLayer")
+            .field("budgets", &self.0.budgets)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<S> Layer<S> for BudgetLayer {
+    type Service = Budgeted<S>;
+
+    fn layer(&self, inner: S) -> Budgeted<S> {
+        Budgeted {
+            inner,
+            layer: self.clone(),
+        }
+    }
+}
+
+/// The service that [`BudgetLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct Budgeted<S> {
+    inner: S,
+    layer: BudgetLayer,
+}
+
+inner_accessors!(Budgeted<S>);
+
+impl<S, P: Send + 'static> Service<ModelRequest<P>> for Budgeted<S>
+where
+    S: Service<ModelRequest<P>, Response: Classified + Send, Error: Into<BoxError>, Future: Send>
+        + Clone
+        + Send
+        + 'static,
+{
+    type Response = S::Response;
+    type Error = ModelError;
+    type Future = BoxedCall<S::Response>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), ModelError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: ModelRequest<P>) -> Self::Future {
+        let bounds = request.begin();
+        let mut inner = self.inner.clone();
+        let shared = self.layer.0.clone();
+        bounds.enforce(Box::pin(async move {
+            let billing = request.view().billing(request.payload());
+            if billing.is_free {
+                request.attempt().bill_with(|_| Bill {
+                    usage: Usage::default(),
+                    cost: Some(0.0),
+                });
+                return Forward::new(&mut inner, request).await;
+            }
+            if shared.counts(request.target()) {
+                request.extensions_mut().insert(NeedsUsage);
+            }
+            let hold = admit(shared, &mut request, billing).await;
+            let hold = hold.map_err(|error| request.attempt().fail(error))?;
+            Guarded::new(&mut inner, request, hold).await
+        }))
+    }
+}

@@ -1,0 +1,182 @@
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tower::{BoxError, Layer, Service};
+
+use super::router::{Router, mode_of};
+use super::routes::Routes;
+use super::run::Run;
+use super::unrouted;
+use crate::call::bounded::BoxedCall;
+use crate::call::forward::Forward;
+use crate::call::request::ModelRequest;
+use crate::call::response::Classified;
+use crate::call::service::inner_accessors;
+use crate::types::error::ModelError;
+use crate::types::kind::Kind;
+use crate::types::payload::HttpRequest;
+use crate::types::target::Target;
+
+/// Sends each request along its [`Route`](crate::Route), one target after another, until one of them answers.
+///
+/// The request's `model` names its route. A request that has a full URL and names no route goes to that URL. If every
+/// target fails, you get the first one's error, and its [`attempts`](crate::ModelError::attempts) list the rest.
+///
+/// A call waits for a busy target no longer than the route's [patience](crate::Route::patience) while another is
+/// usable. When none is, the call waits for whichever will be free first.
+///
+/// A slow target keeps its calls. One that has gone quiet is [probed](crate::Route::probe), and passed over if it does
+/// not answer. A stuck attempt gets a copy, and the next target starts when a deadline is near. Both attempts may then
+/// be billed: see [`Route::race`](crate::Route::race).
+///
+/// Put it above Retry, the breaker and the limiter, so that they work on one target at a time.
+///
+/// ```
+/// use llm_tower::{FallbackLayer, Provider, Route, Routes};
+///
+/// let primary = Provider::new("primary", "https://api.example.com/v1")?.api_key("key-1")?;
+/// let local = Provider::new("local", "http://127.0.0.1:8080/v1")?;
+/// let routes = Routes::default().route("chat", Route::new([primary.model("large"), local.model("small")]));
+/// let layer = FallbackLayer::new(routes);
+/// # Ok::<(), llm_tower::ConfigError>(())
+/// ```
+pub struct FallbackLayer<P = HttpRequest> {
+    pub(crate) router: Arc<Router<P>>,
+}
+
+impl<P> FallbackLayer<P> {
+    /// A layer for named [`Routes`], or for one [`Route`](crate::Route) that takes every request.
+    pub fn new(routes: impl Into<Routes<P>>) -> Self {
+        Self {
+            router: Arc::new(Router::new(routes.into(), BTreeMap::new(), None)),
+        }
+    }
+
+    /// Sets whether a kind of failure goes on to the next target. By default all do, except
+    /// `content_filtered` and `budget_exceeded`. Cancellations and the application's errors never do.
+    #[must_use]
+    pub fn move_on(self, kind: Kind, moves_on: bool) -> Self {
+        let mut kinds = self.router.moves_on.clone();
+        kinds.insert(kind, moves_on);
+        Self {
+            router: Arc::new(Router::new(
+                self.router.routes.clone(),
+                kinds,
+                Some(&self.router),
+            )),
+        }
+    }
+
+    /// Takes over what another layer knows of the targets that both have: their latencies, and who made which
+    /// stored state.
+    #[must_use]
+    pub fn inherit(self, older: &Self) -> Self {
+        let Router {
+            routes, moves_on, ..
+        } = &*self.router;
+        Self {
+            router: Arc::new(Router::new(
+                routes.clone(),
+                moves_on.clone(),
+                Some(&older.router),
+            )),
+        }
+    }
+
+    /// Each route's targets in the order listed. A route that takes every request is named `*`.
+    pub fn routes(&self) -> BTreeMap<String, Vec<Target>> {
+        self.router.routes.listing()
+    }
+
+    /// For each target that has answered lately, its median time to the first content.
+    pub fn latencies(&self) -> HashMap<Target, Duration> {
+        let now = Instant::now();
+        let records = self.router.records_by_target();
+        records
+            .filter_map(|(target, record)| Some((target.clone(), record.lock().median(now)?)))
+            .collect()
+    }
+
+    /// Whether a target has stopped answering even [probes](crate::Route::probe), so that calls pass it over.
+    pub fn is_silent(&self, target: &Target) -> bool {
+        let mut records = self.router.records_by_target();
+        let found = records.find(|(listed, _)| *listed == target.listed());
+        found.is_some_and(|(_, record)| record.lock().is_silent(Instant::now()))
+    }
+}
+
+impl<P> Clone for FallbackLayer<P> {
+    fn clone(&self) -> Self {
+        Self {
+            router: self.router.clone(),
+        }
+    }
+}
+
+impl<P> fmt::Debug for FallbackLayer<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("FallbackLayer")
+            .field(&self.router.routes)
+            .finish()
+    }
+}
+
+impl<S, P> Layer<S> for FallbackLayer<P> {
+    type Service = Fallback<S, P>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Fallback {
+            layer: self.clone(),
+            inner,
+        }
+    }
+}
+
+/// The service that [`FallbackLayer`] makes. It is always ready, and readies its inner service for each target.
+#[derive(Clone, Debug)]
+pub struct Fallback<S, P = HttpRequest> {
+    inner: S,
+    layer: FallbackLayer<P>,
+}
+
+inner_accessors!(Fallback<S, P>);
+
+impl<S, P> Service<ModelRequest<P>> for Fallback<S, P>
+where
+    S: Service<ModelRequest<P>, Response: Classified + Send, Error: Into<BoxError>, Future: Send>
+        + Clone
+        + Send
+        + 'static,
+    P: Clone + Send + 'static,
+{
+    type Response = S::Response;
+    type Error = ModelError;
+    type Future = BoxedCall<S::Response>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), ModelError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: ModelRequest<P>) -> Self::Future {
+        let bounds = request.begin();
+        let router = &self.layer.router;
+        bounds.enforce(match router.find_route(&request) {
+            Ok(Some(route)) => {
+                let run = Run::start(self.inner.clone(), router.clone(), route, request);
+                Box::pin(run.finish())
+            }
+            Ok(None) => {
+                let record = router.unrouted.get_or(request.target(), Arc::default);
+                let mode = mode_of(&request);
+                request.set_alternatives(request.alternatives().unwrap_or_default());
+                let attempt = Forward::new(&mut self.inner, request);
+                Box::pin(unrouted::finish(attempt, record, mode))
+            }
+            Err(error) => Box::pin(Forward::<S, P>::refused(request, error)),
+        })
+    }
+}

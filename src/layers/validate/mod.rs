@@ -1,0 +1,7 @@
+//! Checks answers against what was asked. See [`ValidateLayer`].
+
+pub(crate) mod layer;
+mod schemas;
+
+pub use self::layer::{Validate, ValidateLayer};
+pub use crate::dialect::answer::content::{AnswerContent, ToolCall};

@@ -1,7 +1,0 @@
-//! Checks answers against what was asked. See [`ValidateLayer`].
-
-pub(crate) mod layer;
-mod schemas;
-
-pub use self::layer::{Validate, ValidateLayer};
-pub use crate::dialect::codec::said::{Said, ToolCall};
