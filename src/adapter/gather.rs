@@ -28,8 +28,8 @@ pub(super) struct Gathered {
     held_since: Instant,
     /// Whether a chunk has come since the turn began.
     has_news: bool,
-    /// The other tasks' turn, while one is under way. A server can poll us twice in a row, and this set polls the
-    /// turn only once the scheduler has woken it.
+    /// Set while we yield to other tasks. A server can poll us twice in a row, which would end a plain
+    /// `yield_now` early. This set polls it only once the scheduler has woken it.
     turn: FuturesUnordered<BoxFuture<'static, ()>>,
     /// Given after the bytes that came before it.
     failure: Option<ModelError>,

@@ -13,8 +13,8 @@ use crate::call::request::ModelRequest;
 use crate::call::service::ModelClient;
 use crate::types::error::ModelError;
 
-/// A provider's final failure comes back as its response, so that the SDK raises its usual error.
-/// `prepare` sees the request before the stack does.
+/// Sends an SDK's request through the stack, after `prepare` has seen it. A provider's final failure comes
+/// back as its response, so that the SDK raises its usual error.
 pub(super) async fn send(
     client: ModelClient,
     request: reqwest::Request,

@@ -27,7 +27,8 @@ const PROVIDERS_HEADERS: [&str; 4] = [
     "x-amzn-requestid",
 ];
 
-/// The provider's other headers describe its connection to us, or our account with it.
+/// The provider's headers that a server's caller gets. The others describe the provider's connection to us,
+/// or our account with it.
 fn passed_on(headers: &HeaderMap) -> HeaderMap {
     let is_passed_on =
         |name: &str| BODYS_HEADERS.contains(&name) || PROVIDERS_HEADERS.contains(&name);
@@ -147,7 +148,8 @@ pub(super) fn format_of_stream(response: &http::Response<Body>) -> Option<Format
         .find(|format| format.framing() == framing)
 }
 
-/// The body gives only whole events, so one more can follow wherever it fails.
+/// Ends a stream that fails with an error event. The body gives only whole events, so the event never lands
+/// inside another.
 fn with_error_event(body: Body, format: Format, tell: fn(ModelError) -> ModelError) -> Body {
     Body::from_stream(
         Gathered::new(body)

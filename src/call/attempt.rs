@@ -49,7 +49,8 @@ impl AttemptHandle {
     }
 
     pub(super) fn into_child(self, target: &Target) -> Self {
-        // Whoever has the parent has cloned it, so it is not a service that sends it.
+        // A service that clones a request is a layer, and not the one that sends it. So the parent must not
+        // be counted as sent.
         self.take_back();
         let node = Node::new(target, Some(self.node));
         Self { node, ..self }
@@ -112,7 +113,8 @@ impl AttemptHandle {
         for node in self.node.lineage() {
             node.marks().is_parked = false;
         }
-        // The limiter sees the change, and polls the layers below no more until then.
+        // Yielding lets the limiter see the change. It then stops polling the layers below until it has
+        // admitted the call again.
         tokio::task::yield_now().await;
     }
 

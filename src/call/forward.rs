@@ -25,7 +25,8 @@ pin_project! {
     pub struct Forward<S: Service<ModelRequest<P>>, P> {
         #[pin]
         state: State<S, P>,
-        // Dropped after the inner future, so that a request which that future ends is not counted again.
+        // This field comes after the future so that it is dropped last. The future may end the request, which
+        // must not then be counted twice.
         handover: Handover,
     }
 }
@@ -128,7 +129,8 @@ where
                 StateProjection::Done => panic!("polled after completion"),
             }
         };
-        // A timeout of tower's still holds the attempt that it gave up on, which must end first.
+        // tower's `Timeout` still owns the attempt that timed out. Dropping it now ends that attempt before
+        // the error goes up.
         this.state.set(State::Done);
         Poll::Ready(match result {
             Ok(mut response) => {

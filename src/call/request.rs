@@ -413,8 +413,8 @@ impl<P: 'static> ModelRequest<P> {
         is_in_payload || *self.target() == self.target().with_credential(key)
     }
 
-    /// A clone for one of a route's targets. If that names a credential, it stands for the payload's
-    /// until a rewrite changes the payload's.
+    /// A clone for one of a route's targets. The target keeps the credential that it names, unless a rewrite
+    /// later changes the payload's key.
     pub(crate) fn clone_for(&self, target: &Target) -> Self
     where
         P: Clone,
@@ -438,7 +438,8 @@ impl<P: 'static> ModelRequest<P> {
         }
     }
 
-    /// Takes it out of its call, so that each clone of it is a probe on that call's behalf.
+    /// Makes this request a probe. Each clone of it then starts a call of its own, with the payers and
+    /// observers of the present call.
     pub(crate) fn into_probe(mut self) -> Self {
         self.envelope.settings = Some(Arc::new(self.call().probe_settings()));
         self.envelope.link = Link::New;

@@ -148,8 +148,9 @@ impl Requests {
         in_flight.any(|request| node.covers(request))
     }
 
-    /// A request that ended before the latest left has been retried, and no longer counts. The others ran side by
-    /// side. Of those, a good answer counts if there is one, and otherwise the last to end.
+    /// How an attempt ended, judged by the requests that were sent for it. One that ended before the latest
+    /// was sent has been retried, and is ignored. The rest ran side by side: a good answer among them is the
+    /// outcome, and otherwise the last to end is.
     pub(super) fn outcome(&self, node: &Arc<Node>) -> AttemptEnd {
         let latest = self.latest(node).unwrap_or_default();
         let ends = self.sent.iter().filter_map(|request| {

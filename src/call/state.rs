@@ -72,7 +72,8 @@ pub(super) struct State {
     acts: Option<bool>,
     /// When the target that it waits for last answered anyone. The default timeout and deadline count from then.
     heard_at: Option<Instant>,
-    /// Time that the default deadline does not count: earlier targets' turns and past holds, and since when how many are under way.
+    /// Time that the default deadline does not count, spent on earlier targets or held in a queue. The next
+    /// field has the waits that are still under way.
     held_for: Duration,
     holds: Option<(Instant, u32)>,
     pub failures: Vec<Attempt>,
@@ -458,7 +459,8 @@ impl Call {
             let target = error.target().unwrap_or(target).clone();
             let attempt = error.to_attempt(&target, self.0.started.elapsed());
             let mut state = self.0.state.lock();
-            // A call that waits asks again and again, and its list would be all refusals.
+            // A waiting call is refused again and again. Only the latest of equal refusals is kept, so that
+            // they do not fill the list.
             state.failures.pop_if(|last| last.is_same_refusal(&attempt));
             let index = state.failures.len();
             if index < MAX_LISTED {
@@ -553,7 +555,7 @@ impl Inner {
         if std::thread::panicking() {
             return;
         }
-        // Observers hear what a probe costs, and nothing that would pass for a caller's call.
+        // A probe reports only its cost. Its other events would look like a caller's call to an observer.
         if self.is_probe && !matches!(event, Event::AttemptEnded { .. }) {
             return;
         }

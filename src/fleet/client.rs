@@ -53,7 +53,7 @@ struct Inner {
 impl Fleet {
     /// A fleet on any store.
     pub fn new(store: impl Store) -> Self {
-        // `fastrand` seeds itself from the clock, on which two processes can agree.
+        // `fastrand` seeds itself from the clock, so two processes could draw the same id from it.
         let unique =
             std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id());
         let fleet = Self(Arc::new(Inner {

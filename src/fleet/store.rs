@@ -73,8 +73,9 @@ pub trait Store: Send + Sync + 'static {
     /// An account's total in its current period.
     async fn spent(&self, account: &str) -> Result<u64, BoxError>;
 
-    /// That total without its holds, if the last was taken within [`HOLD_PATIENCE`]. A call that fits beside
-    /// this waits for them. By default none does.
+    /// An account's total without its holds, if the last hold was taken within [`HOLD_PATIENCE`]. A call that
+    /// would fit on this total waits for the holds to settle, and is not refused. The default gives `None`,
+    /// so no call waits.
     async fn settled(&self, account: &str) -> Result<u64, BoxError> {
         self.spent(account).await
     }

@@ -131,7 +131,8 @@ impl Address {
         let origin = self.origin(http, home.is_some());
         let endpoint = Endpoint::of(suffix);
         if endpoint != Endpoint::Other && !http.body().is_empty() && !Scan::of(http).is_object {
-            // Its model could not be swapped, so another than the route's might answer.
+            // The model's name could not be replaced in this body. Sending it anyway might get an answer from
+            // a model that the route does not list.
             return Err(unroutable(http.body()));
         }
 
@@ -142,7 +143,8 @@ impl Address {
         }
         self.set_headers(http, origin);
         if origin == Origin::Elsewhere {
-            // A server's caller may have spoken HTTP/2, and a client would insist on it. This one leaves it the choice.
+            // A server's caller may have spoken HTTP/2, and an HTTP client would then insist on that.
+            // HTTP/1.1 lets the client negotiate.
             *http.version_mut() = Version::HTTP_11;
         }
         if let Some(key) = &tenants_key {

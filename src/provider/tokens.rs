@@ -23,7 +23,8 @@ const FETCH_TIME: Duration = Duration::from_secs(10);
 const RENEW_AHEAD: Duration = Duration::from_secs(5 * 60);
 /// It is not used this near its end, or in its last tenth, since the request takes time to arrive.
 const MARGIN: Duration = Duration::from_secs(10);
-/// The least time between fetches that no call's lack of a token demands, and after one that has failed.
+/// The least time between fetches of a token, unless a call has none to use. A failed fetch is also followed
+/// by this gap.
 const FETCH_GAP: Duration = Duration::from_secs(1);
 /// A token that took the place of a refused one is not itself replaced this soon.
 const REFUSAL_GAP: Duration = Duration::from_secs(10);

@@ -84,7 +84,8 @@ pub(crate) struct Bucket {
     pub rate: Rate,
     pub level: f64,
     refilled_at: Instant,
-    /// Use that a lowered burst has no room to show, and when it would have been refilled.
+    /// After a burst is lowered: the use that no longer fits in the bucket, and when it would have been
+    /// refilled. It counts again if the burst is raised before then.
     hidden_use: Option<(f64, Instant)>,
 }
 

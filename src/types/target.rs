@@ -20,7 +20,8 @@ use sha2::{Digest, Sha256};
 #[serde(from = "Name", into = "Name")]
 pub struct Target(Arc<Inner>);
 
-// Every call writes the reference count, so what is only read stays off its cache line.
+// The parts of a target. They are aligned away from the reference count, which every call writes, so that
+// reading them stays fast.
 #[repr(align(64))]
 struct Inner {
     name: Name,

@@ -28,7 +28,8 @@ pub(crate) struct Usual {
 }
 
 impl Usual {
-    /// Lengthens one of its figures, the more so the fewer answers that rests on.
+    /// Adds a safety margin to a latency figure. The fewer answers the figure rests on, the larger the
+    /// margin.
     pub(crate) fn with_margin(&self, figure: Duration) -> Duration {
         figure.mul_f64(1.0 + FEW_ANSWERS / self.answers as f64)
     }

@@ -12,7 +12,8 @@ pub(crate) const MAX_ENTRIES: usize = 65_536;
 /// State per key, bounded: when it is full, the least recently used half that no call holds is forgotten.
 pub(crate) struct StateMap<K, V> {
     entries: RwLock<HashMap<K, Entry<V>>>,
-    /// Counts insertions. An entry is as old as those that were made since it was last used.
+    /// A clock that ticks on each insertion. An entry's age is the number of insertions since it was last
+    /// used.
     clock: AtomicU64,
 }
 

@@ -45,7 +45,8 @@ impl Alarm {
             .waker
             .as_ref()
             .is_some_and(|waker| waker.will_wake(cx.waker()));
-        // A time that moves later, as a stream's does with each event, is only set once the earlier one has come.
+        // A stream's deadline moves later with every event. To save resetting the timer each time, it is only
+        // moved when it fires early.
         if at < sleep.deadline() {
             sleep.as_mut().reset(at);
         } else if wakes_caller && !sleep.is_elapsed() {

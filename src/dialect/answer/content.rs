@@ -62,7 +62,8 @@ impl AnswerReading {
         if let Some((block, piece)) = self.answer.only_addition_since(before) {
             self.shortcut.learn(name, &data, block, piece);
         }
-        // Whoever plays the answer must not hear of its end before it has been checked.
+        // The end of the answer is withheld here, so that it is only passed on once the answer has been
+        // checked.
         Ok(std::mem::take(&mut self.answer.has_ended))
     }
 

@@ -94,7 +94,7 @@ impl<'a> Document<'a> {
     }
 }
 
-/// A field may come under two names, and an empty one must not hide the other.
+/// Stores a field that has two possible names, unless it is empty and would overwrite the other's value.
 fn keep_filled<'a>(slot: &mut Json<'a>, value: Json<'a>) {
     if !slot.is_filled() {
         *slot = value;

@@ -10,7 +10,8 @@ use crate::dialect::neutral::answer::{Block, BlockKind};
 
 #[derive(Default)]
 pub(crate) struct Shortcut {
-    /// The name and the pattern of the latest event, if its lookalikes need no reading.
+    /// The name and pattern of the latest event. A later event that matches differs only in its text, and
+    /// need not be parsed.
     known: Option<(String, Pattern)>,
     patterns: PatternMaker,
 }
@@ -33,7 +34,8 @@ impl Shortcut {
         self.known = pattern.map(|pattern| (name.to_owned(), pattern));
     }
 
-    /// The piece that a lookalike adds to the latest block. Any other event must be read.
+    /// The text of an event that matches the known pattern. It belongs to the latest block. `None` means that
+    /// the event must be parsed.
     pub(crate) fn piece_of<'a>(&mut self, name: &str, event: &'a [u8]) -> Option<Cow<'a, str>> {
         let (known_name, pattern) = self.known.as_ref()?;
         let piece = text_in(event, pattern)

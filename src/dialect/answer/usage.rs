@@ -78,7 +78,8 @@ impl Counts {
         counts
     }
 
-    /// Later counts are cumulative, so each replaces the earlier one. A zero is a count that is left out.
+    /// Takes in a later event's counts. They are cumulative, so each replaces the earlier one. A zero means
+    /// "not stated", and changes nothing.
     pub(crate) fn update(&mut self, newer: Self) {
         let latest =
             |new: Option<u32>, old: Option<u32>| new.filter(|&count| count > 0).or(old).or(new);
@@ -106,7 +107,8 @@ impl Counts {
         apart.fold(self.input.unwrap_or(0), u32::saturating_add)
     }
 
-    /// Servers that do not count send zeros, which must not refund a reservation.
+    /// The usage, or `None` if every count is zero. Servers that do not count send zeros, which must not
+    /// refund a reservation.
     pub(crate) fn usage(self) -> Option<Usage> {
         let input = self.whole_input();
         let cached_input = self.cache_reads.unwrap_or(0).min(input);
@@ -139,7 +141,8 @@ impl From<Usage> for Counts {
     }
 }
 
-/// Anthropic lists every pass, and adds up only those of the type `message`.
+/// The usage of passes that Anthropic bills but leaves out of its totals: all those whose type is not
+/// `message`.
 fn extra_passes(fields: &Fields<'_>) -> Option<Usage> {
     let passes = fields
         .get("iterations")
@@ -165,7 +168,8 @@ fn usage_of_pass(pass: &Fields<'_>) -> Option<Usage> {
     })
 }
 
-/// A bare `cost` could be in any currency, so only the forms that are known to be in dollars count.
+/// The cost that the provider states, in dollars. A bare `cost` could be in any currency, so only known forms
+/// are read.
 fn stated_dollars(fields: &Fields<'_>) -> Option<f64> {
     const TICKS_PER_DOLLAR: f64 = 1e10;
     let cost = fields.get("cost");

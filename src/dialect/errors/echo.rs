@@ -15,7 +15,8 @@ use crate::dialect::json::structure::Text;
 
 /// The shortest passage that counts as an echo, in bytes of skeleton: about four words.
 const PASSAGE: usize = 20;
-/// Wherever a passage lies in a text, it covers one of the pieces of this length that the text is cut into.
+/// A text is searched for in pieces of half a passage. However a passage is placed, it then holds at least
+/// one whole piece.
 const PIECE: usize = PASSAGE / 2;
 /// A whole prompt counts from this length. Shorter ones would match the provider's own words.
 const SHORTEST_PROMPT: usize = 7;
@@ -67,7 +68,7 @@ pub(crate) fn find(message: &[u8], request: &[u8]) -> Vec<bool> {
 }
 
 struct Search {
-    /// The message's skeleton, and the bytes of the message that each of its own stands for.
+    /// The message's skeleton, and for each byte of that, where it came from in the message.
     skeleton: Vec<u8>,
     origins: Vec<Range<usize>>,
     /// Every passage of the skeleton, and whether the prompt has it too.

@@ -54,7 +54,8 @@ pub(crate) fn recognises(status: u16, headers: &HeaderMap, body: &[u8]) -> bool 
         .is_some()
 }
 
-/// A relay's 200, 400, 500 or 502 says only that something upstream went wrong.
+/// The status to judge by. A relay's 200, 400, 500 or 502 says only that something upstream went wrong, so a
+/// status inside the body takes its place.
 fn innermost_status(status: u16, envelope: &ErrorFields, words: &str) -> u16 {
     let status = if (200..300).contains(&status) {
         200
@@ -78,7 +79,8 @@ fn innermost_status(status: u16, envelope: &ErrorFields, words: &str) -> u16 {
     in_fields.or(in_words).unwrap_or(status)
 }
 
-/// The message as the phrases are written, less its links and the parts that quote the request.
+/// The provider's own words, in the lower-case form that phrases are written in. Links and quotations from
+/// the request are left out.
 fn own_words(status: u16, message: &str) -> String {
     let message = redact::without_pydantic_input(message)
         .to_lowercase()
@@ -130,7 +132,8 @@ impl<'a> Signals<'a> {
             .or_else(|| self.by_code(codes::GENERAL))
     }
 
-    /// No wait and no smaller request helps an account that is granted nothing.
+    /// Matches a stated limit of zero. Neither a wait nor a smaller request helps an account that is granted
+    /// nothing.
     fn by_zero_limit(&self) -> Option<RuleMatch> {
         let in_fields =
             self.envelope
@@ -147,7 +150,8 @@ impl<'a> Signals<'a> {
         (is_limit && is_zero).then_some(("quota.zero", Kind::QuotaExhausted))
     }
 
-    /// Google words every quota as billing, and tells them apart only by their names.
+    /// Matches on the name of a Google quota. Its messages speak of billing for every quota, so only the name
+    /// tells a throttle from a spent allowance.
     fn by_quota_name(&self) -> Option<RuleMatch> {
         let names = |window: &str| {
             self.envelope
@@ -164,7 +168,8 @@ impl<'a> Signals<'a> {
         }
     }
 
-    /// A throttle that states a request larger than the whole limit can never pass.
+    /// Matches a throttle which says that the request is larger than the whole limit. No wait would let that
+    /// request pass.
     fn by_allowance(&self) -> Option<RuleMatch> {
         let never_fits = self.facts.tokens_requested? > self.facts.token_limit?;
         let is_throttle = ["per min*", "tpm", "rate limit*"]
@@ -180,7 +185,8 @@ impl<'a> Signals<'a> {
         })
     }
 
-    /// Proxies add `retry-after` to every 429, so only the body's own wait outweighs a billing code.
+    /// Matches on the error's code. A billing code is ignored if the body states a short wait, but not for a
+    /// `retry-after` header, which proxies add to every 429.
     fn by_code(&self, table: &[Rule]) -> Option<RuleMatch> {
         self.first(table, self.wait_in_body, |code| {
             self.envelope.has_code(code)

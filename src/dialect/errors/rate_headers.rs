@@ -98,7 +98,8 @@ pub(crate) fn read(headers: &HeaderMap) -> Option<Quota> {
             quota.set(resource, Some(stated));
         }
     }
-    // Anthropic's combined figure restates these two, and would have the output cap reserved.
+    // Anthropic's `tokens` headers only restate its input and output limits. Taken as a limit on total
+    // tokens, they would make each call reserve its whole output cap.
     if quota.get(Resource::InputTokens).is_some() && quota.get(Resource::OutputTokens).is_some() {
         quota.set(Resource::Tokens, None);
     }
@@ -154,8 +155,8 @@ impl Group<'_> {
         (counted, Some(unit * f64::from(count.max(1))))
     }
 
-    /// The reset is the time until the bucket is full, so its speed gives away a window that is
-    /// longer than a minute, such as Groq's day of requests.
+    /// The limit's window, worked out from the refill: the reset is the time that the used part takes to come
+    /// back. This finds windows longer than a minute, such as Groq's day of requests.
     fn implied_window(&self, limit: f64, remaining: f64, headers: &HeaderMap) -> f64 {
         let Some(text) = self.reset.filter(|_| remaining < limit) else {
             return MINUTE;

@@ -110,7 +110,8 @@ pub(crate) fn in_body(headers: &HeaderMap, envelope: &ErrorFields) -> Option<Dur
     });
     let in_message = in_message(&envelope.message.to_lowercase(), headers);
     match (in_fields, in_message) {
-        // Gemini's field rounds down what its message states exactly. Other messages are rougher.
+        // Gemini's field is the message's wait rounded down, so the message is the better figure. Other
+        // providers' messages are the rougher one.
         (Some(field), Some(message)) => Some(message.clamp(field, field + Duration::from_secs(1))),
         (field, message) => field.or(message),
     }

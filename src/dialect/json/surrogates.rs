@@ -18,7 +18,8 @@ pub(crate) struct Surrogates {
 }
 
 impl Surrogates {
-    /// Holds back a first half that ends a string, and puts it before the second half that begins a later one.
+    /// Mends a surrogate pair that is split across two events. A first half that ends a string is held back,
+    /// and put before the second half when that comes.
     pub(crate) fn join<'a>(&mut self, json: &'a str) -> Cow<'a, str> {
         let mut earlier = None;
         let mut held = None;

@@ -261,7 +261,8 @@ impl<'a> Node<'a> {
             return false;
         };
         let key = self.entries()[place].0;
-        // Our own keys have no escapes, so one that is spelt with any can go by ours.
+        // The keys that we look for have no escapes. One that matched and has some is therefore replaced by
+        // our spelling.
         let key = if key.contains('\\') { path[0] } else { key };
         let rest = &path[1..];
         if rest.is_empty() {

@@ -28,7 +28,8 @@ pub(crate) fn of_http(request: &HttpRequest) -> Billing {
         billing.is_free = true;
         return billing;
     }
-    // A tool's schema or arguments that happen to use these words only make the hold larger.
+    // This also finds the words in a tool's schema or arguments. That is harmless, since it only makes a
+    // budget's hold larger.
     each_text(request.body(), |text| note(&text, &mut billing));
     billing.is_open_ended =
         billing.is_open_ended || has_unseen_input(request, &Scan::peek(request));

@@ -39,7 +39,7 @@ pub(crate) fn input_tokens(body: &[u8]) -> u32 {
 }
 
 fn looks_like_base64(block: &[u8]) -> bool {
-    // On random letters every branch would be a wrong guess, so this has none.
+    // This test has no branches, since the CPU would mispredict them on the random letters of base64.
     let is_in_alphabet = |byte: u8| {
         let is_letter = (byte | 0x20).is_ascii_lowercase();
         let is_sign =

@@ -47,7 +47,8 @@ impl<'a> Outline<'a> {
         let mut input = serde_json::Deserializer::from_str(text);
         match input.deserialize_map(OnePass(text)) {
             Ok(outline) => input.end().map(|()| outline),
-            // The messages or the tools may only be something else than a list of objects.
+            // Parsing also fails if the messages or the tools are not lists of objects, so try again without
+            // looking inside them.
             Err(_) => Fields::parse(text).map(Self::of),
         }
     }

@@ -253,7 +253,8 @@ pub(crate) fn asks_for_array(request: &HttpRequest) -> bool {
 /// Sets `model` in a JSON body, and leaves every other byte as it is.
 pub(crate) fn set_model(request: &mut HttpRequest, quoted: &str) {
     if Scan::of(request).repeats_key {
-        // A server that heeds the first of two models must not find another than ours.
+        // If the body repeats the key `model`, a server might read the one that we did not change. Writing it
+        // anew leaves only ours.
         edit_body(request, |_| true);
     }
     let scan = Scan::of(request);

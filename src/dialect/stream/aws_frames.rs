@@ -84,7 +84,8 @@ pub(crate) fn write(name: &str, data: &[u8], out: &mut Vec<u8>) {
     headers.push(header(":content-type", "application/json"));
     let start = out.len();
     if write_message_to(&Message::new_from_parts(headers, payload), out).is_err() {
-        // Only a name of 64 KiB is refused, and half a frame would spoil those that follow.
+        // Writing fails only for a header name of 64 KiB or more. Half a frame would corrupt those that
+        // follow, so it is taken back.
         out.truncate(start);
     }
 }

@@ -14,7 +14,7 @@ use redis::{
 };
 use tower::BoxError;
 
-/// A request that takes longer condemns its connection, which may have died without a word.
+/// If a request takes longer than this, its connection is replaced, since it may have died silently.
 const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]

@@ -22,9 +22,9 @@ use crate::util::time::later;
 const PROBE_LEASE: Duration = Duration::from_secs(30);
 /// Under heavy traffic, a probe goes after this many diverted calls rather than after the whole period.
 const DIVERTED_PER_PROBE: u32 = 100;
-/// A bad key or an empty account is surer than an outage, and lasts longer.
+/// A bad key or an empty account is clearer evidence than an outage, so fewer failures open the circuit.
 const DENIALS_TO_SET_ASIDE: u32 = 3;
-/// But where calls have been succeeding, a few may be the requests' own fault.
+/// If calls have just been succeeding, a few denials may be the requests' own fault, so it takes more.
 const DENIALS_AFTER_SUCCESS: u32 = 5;
 const SET_ASIDE_FOR: OpenPeriods = OpenPeriods {
     shortest: Duration::from_secs(30),
@@ -63,7 +63,8 @@ pub(crate) struct Ticket {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Need {
     Ordinary,
-    /// Its others are down too. It may probe after the shortest period, even while another probe is out.
+    /// The call's other targets are down too. It may probe after the shortest period, even while another
+    /// probe is out.
     LastResort,
     /// It has no other, and may probe as soon as that.
     SoleTarget,
@@ -107,7 +108,8 @@ pub(crate) struct Circuit {
     /// Calls that have come since the last probe.
     diverted: u32,
     last_open_period: Duration,
-    /// The least time between probes, and so the soonest that heavy traffic or need can bring the next.
+    /// The least time between probes. Heavy traffic or a call with no other target can bring a probe forward
+    /// to this.
     shortest_period: Duration,
     earliest_probe: Option<Instant>,
     /// The serials of the probes that have passed since it last opened.
@@ -269,7 +271,7 @@ impl Circuit {
             }
         };
         self.count_failure();
-        // A probe that a later one has overtaken no longer speaks for the present.
+        // If a later probe has already ended, this one's result is out of date and is ignored.
         if ticket.is_unsuspected || ticket.serial < self.last_probe {
             return;
         }

@@ -111,7 +111,8 @@ impl Evidence {
         self.0.clear();
     }
 
-    /// Whether an open circuit holds this request back. With no evidence of its own, it holds all.
+    /// Whether an open circuit holds this request back, because it is like those that failed. A circuit that
+    /// has seen no failures itself holds back all.
     pub(super) fn suspects(&self, body: &Bytes, call: &Call) -> bool {
         if self.spares_time(time_allowed(call)) {
             return false;
@@ -127,7 +128,8 @@ impl Evidence {
         of_same_size.any(|failure| failure.request.identity == Fingerprint::of(body, call).identity)
     }
 
-    /// Whether every failure was a timeout of a call that had far less time than this.
+    /// Whether a call with this much time may pass, because every failure was a timeout of a call with far
+    /// less.
     fn spares_time(&self, time: Option<Duration>) -> bool {
         let was_hurried = |failure: &FailedRequest| {
             let limit = failure.time_allowed.map(|allowed| allowed * FAR_MORE_TIME);
@@ -144,7 +146,7 @@ impl Evidence {
         self.0.is_empty() || self.0.len() >= REQUESTS_TO_AGREE && is_near
     }
 
-    /// Whether a request of this size is one that has not failed, and is not held back.
+    /// Whether a request of this size may pass, because only requests of other sizes have failed.
     pub(super) fn spares_size(&self, size: usize) -> bool {
         !self.covers_size(size) && self.0.iter().all(|failure| failure.request.size != size)
     }

@@ -97,7 +97,8 @@ impl CircuitPermit {
             state.evidence.clear();
             return state.circuit.set_aside_until_reset(self.ticket, reset, now);
         }
-        // A failure from before the circuit opened can widen a suspicion, but must not narrow a stated reset.
+        // A late failure from before the circuit opened may add to the requests that are held back. It must
+        // not shorten a wait that the provider stated.
         let is_evidence = state.circuit.is_current(self.ticket) || !state.evidence.is_empty();
         if effect != Effect::None && is_evidence {
             let took = attempt.last_sent_at().map(|sent_at| now - sent_at);
@@ -163,7 +164,8 @@ fn admit(
     Ok((ticket, proof))
 }
 
-/// Refusals have their cause's kind and no status. A bad gateway is waited for as an overload is, so it passes for one.
+/// The cause that an open circuit's refusals report. They keep its kind and lose its status, so a bad gateway
+/// becomes an overload, which Retry waits out in the same way.
 fn cause_of_opening(error: &ModelError) -> ModelError {
     let mut cause = error.summary();
     if error.is_bad_gateway() {

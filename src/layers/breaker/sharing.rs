@@ -23,7 +23,8 @@ pub(super) fn publish(settings: &Settings, target: &Target, state: &mut TargetSt
     let Some(fleet) = &settings.fleet else {
         return;
     };
-    // A notice holds back every request, so none is sent while those that succeeded here still pass.
+    // Other processes hold back every request on this notice. So it is not sent while this circuit still lets
+    // some requests pass.
     if state
         .last_success
         .is_some_and(|success| state.evidence.spares_size(success.request_size))

@@ -25,7 +25,8 @@ struct Run {
     first: u64,
     last: u64,
     failures: u32,
-    /// The error rate before the run, which an outage must not raise against itself.
+    /// The error rate before the run began. The run is judged against this, since its own failures would make
+    /// it look normal.
     rate_before: f64,
 }
 
@@ -58,7 +59,8 @@ pub(super) struct Streaks {
 }
 
 impl Streaks {
-    /// A success shows that the target outlived every call that started before it.
+    /// Notes a success. It ends any streak of calls that started before it, since the target was working
+    /// after them.
     pub(super) fn succeed(&mut self, serial: u64) {
         self.last_success = self.last_success.max(serial);
         self.runs.retain(|run| run.first > serial);

@@ -105,7 +105,8 @@ impl Applicant {
             self.pause().await;
             return Ok(());
         }
-        // Two calls that each kept one place and waited for the other's would wait for ever.
+        // The place in line is given up first. Two calls that each kept one place and waited for another
+        // would deadlock.
         self.place = None;
         let line_is_full = || unavailable(format!("{MAX_WAITING} calls already wait for a budget"));
         let place = self.shared.waiting.reach_front(account).await;
@@ -115,7 +116,8 @@ impl Applicant {
     }
 
     async fn wait_for_store(&mut self, entry: usize) -> Result<(), ModelError> {
-        // Those behind it wait for the store side by side, and not 5 s each in turn.
+        // The place in line is given up, so that the calls behind wait for the store together and not 5 s
+        // each in turn.
         self.place = None;
         let since = *self.store_away_since.get_or_insert_with(Instant::now);
         if since.elapsed() >= STORE_PATIENCE {

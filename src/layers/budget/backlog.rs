@@ -59,7 +59,8 @@ impl Backlog {
         fleet.tell_for(SPEND_LIFE, move |store| {
             let sum = sum.clone();
             async move {
-                // The store takes an id only once, so the sum must not grow after the first try.
+                // The store ignores an id that it has seen. Anything added to the sum after the first try
+                // could therefore be lost.
                 sum.close();
                 let used = *sum.used.lock();
                 store

@@ -68,7 +68,8 @@ impl Forecast {
         }
     }
 
-    /// The estimate to hold against the real input, unless it says nothing of that.
+    /// The estimated input, to compare with the real one. `None` if the request's size says nothing of its
+    /// tokens.
     pub(super) fn rough_input(&self) -> Option<u32> {
         (!self.estimate.exact && !self.is_open_ended).then_some(self.estimate.input)
     }
@@ -116,7 +117,8 @@ impl Forecast {
         self.typical.with_cache(tokens)
     }
 
-    /// A provider stops a stream when it is closed. A whole answer that never came may have been written in full.
+    /// The output to charge an unfinished attempt for. A provider stops a stream when it is closed, but may
+    /// have written all of a whole answer that never arrived.
     fn likely_output(&self, seen: u32) -> u32 {
         let likely = match seen {
             0 if self.is_stream => self.typical.hidden_output(),

@@ -160,7 +160,7 @@ impl Budget {
         }
     }
 
-    /// With the unit in an account's name, a stored total is never read in another.
+    /// The unit is part of an account's name, so that a stored total of tokens is never read as money.
     fn unit_name(&self) -> &'static str {
         if self.is_money { "money" } else { "tokens" }
     }

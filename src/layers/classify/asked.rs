@@ -60,7 +60,8 @@ impl Asked {
             .filter(|_| !self.may_have_several_choices())
     }
 
-    /// Some servers finish with `tool_calls` where the cap has cut a call, and sampling again would not help.
+    /// Whether the answer used its whole output cap. Some servers report `tool_calls` even where the cap has
+    /// cut a call short, and sampling again would not help then.
     pub(super) fn has_used_cap(&self, usage: Option<Usage>) -> bool {
         usage
             .zip(self.output_cap)

@@ -406,7 +406,7 @@ impl Exchange {
     pub(super) fn transport_error(&self, source: BoxError) -> ModelError {
         if let Some(mut decided) = ModelError::find_in(&*source) {
             if matches!(decided.resume(), Resume::InQueue(_)) && !decided.is_refusal() {
-                // That queue belongs to a stack further down, where this call has no place.
+                // The wait was for a queue in a stack further down, in which this call has no place.
                 decided.set_resume(None);
             }
             return decided;

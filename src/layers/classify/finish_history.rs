@@ -23,7 +23,8 @@ impl FinishHistory {
         self.endings = (self.endings + 1).min(REMEMBERED);
     }
 
-    /// Whether the ending just recorded, which had no reason, is how this target ends a whole answer.
+    /// Whether a stream that ended with no finish reason is whole, because this target's streams usually end
+    /// so.
     pub(super) fn accepts_bare_end(&self, promised_reason: bool) -> bool {
         let usually_sends = self.had_reason.count_ones() * USUALLY >= self.endings;
         !usually_sends && (!promised_reason || self.endings >= ENDINGS_TO_BELIEVE)

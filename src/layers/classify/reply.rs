@@ -128,8 +128,8 @@ impl<'a> Reply<'a> {
         }
     }
 
-    /// Takes back what the headers of a 200 seem to say of an error of this kind. Providers put
-    /// `retry-after` on successes too, and a stream's headers were written before it failed.
+    /// Drops the waits that were read from the headers of a 200. Providers put `retry-after` on successes
+    /// too, and a stream's headers were written before it failed.
     pub(super) fn discount_success_headers(&self, kind: Kind, facts: &mut Facts) {
         let is_success = self.status.is_some_and(|status| status.is_success());
         let is_whole_throttle = kind == Kind::RateLimited && !self.is_event;

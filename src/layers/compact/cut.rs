@@ -90,7 +90,8 @@ fn drop_oldest(turns: &mut Turns, room: usize) -> Vec<Turn> {
     let mut dropped = Vec::new();
     for (index, turn) in std::mem::take(&mut turns.list).into_iter().enumerate() {
         let role = roles[index];
-        // Earlier exchanges go whole, so that what is left begins with the user. The last goes by steps.
+        // Earlier exchanges are cut whole, so that what is left begins with the user. The last exchange is
+        // cut one step of its tool loop at a time.
         let boundary = if index <= request {
             Role::User
         } else {

@@ -93,7 +93,8 @@ impl<P: 'static> CompactLayer<P> {
         }
     }
 
-    /// Says whether it did. An estimate that the caller gave shrinks in proportion.
+    /// Replaces the payload if the new one is smaller, and says whether it did. An estimate that the caller
+    /// gave shrinks in proportion.
     fn replace_if_smaller(&self, request: &mut ModelRequest<P>, payload: P) -> bool {
         let before = self.compactor.size(request.payload());
         let after = self.compactor.size(&payload);

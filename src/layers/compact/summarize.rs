@@ -64,7 +64,8 @@ impl Summarize {
         }
     }
 
-    /// Each piece is as long as the window has just been shown to take, and comes with the summary so far.
+    /// Summarizes a text piece by piece. Each call gets the summary so far, and a piece as long as the
+    /// context window is known to take.
     async fn summary(
         &self,
         mut text: &str,

@@ -120,7 +120,8 @@ impl<S: Service<ModelRequest<P>>, P> Leg<S, P> {
         };
         let message = format!("no answer after {}, {cause}", rounded(now - sent_at));
         let error = attempt.fail(ModelError::new(Kind::Timeout, message).with_rule(rule));
-        // Probes tell when a silence is over, and an open circuit would only delay the return.
+        // A silent target's circuit is left closed. Probes tell when the silence is over, and an open circuit
+        // would only delay the return.
         if self.wait.standing != Standing::Silent {
             attempt.abandon(error.clone());
         }

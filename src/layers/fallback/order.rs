@@ -11,7 +11,7 @@ const EQUAL_WITHIN: f64 = 2.0;
 const SAMPLED_SHARE: f64 = 0.02;
 /// Added to each latency, so that differences too small to matter make none.
 const NEGLIGIBLE: Duration = Duration::from_millis(50);
-/// This many waiting calls double the expected time of a member of average weight.
+/// A member of average weight is expected to take twice as long when this many calls are waiting for it.
 const WAITING_TO_DOUBLE: f64 = 8.0;
 /// Prices are compared for calls with this many input tokens to each output token.
 const INPUT_PER_OUTPUT: f64 = 3.0;

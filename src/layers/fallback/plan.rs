@@ -34,7 +34,8 @@ pub(crate) struct Visit {
     pool: Option<usize>,
     /// From 1.
     pub number: u8,
-    /// False for the first visit to a member of a pool, since another may have room at once.
+    /// Whether the visit may wait in a queue. The first visit to a member of a pool does not, since another
+    /// may have room at once.
     waits: bool,
     pub alternatives: Alternatives,
     /// The destination that would come next, if any.
@@ -112,7 +113,8 @@ pub(crate) struct Plan {
     tried: Vec<usize>,
     /// The most promising first.
     postponed: Vec<Postponed>,
-    /// The pool that it is in, and when its patience with that ends, once a member has failed.
+    /// The pool that the call is in. Once a member has failed, also the time at which the call stops waiting
+    /// for that pool.
     pool: Option<(usize, Option<Instant>)>,
     /// Since when it has had only targets that are down.
     outage_since: Option<Instant>,
@@ -208,7 +210,8 @@ impl Plan {
         now: Instant,
     ) {
         if departure.was_sent && departure.kind.defaults().blames_request {
-            // A target that may be dead is not worth waiting for, only to hear the same.
+            // Only busy targets stay on the list to come back to. One that may be dead would probably fail in
+            // the same way again.
             self.postponed.retain(|it| it.cause == Cause::Busy);
         }
         if let Some((visit, resume)) = visit.zip(departure.postponed) {
@@ -324,8 +327,9 @@ impl Plan {
         self.visit_untried(route, position, bounds.now)
     }
 
-    /// Keeps a pool from using up what the steps behind it need. Once its time or its attempts are spent, its untried
-    /// members go last. Until then, and once all are tried, it returns the position of one that will soon have room.
+    /// Chooses within a pool, and keeps it from using up the time and attempts that later steps need. Once
+    /// its share is spent, its untried members go last. If all are tried while it has some left, this returns
+    /// the position of a member that will soon have room.
     fn choose_in_pool<P>(&mut self, route: &Route<P>, bounds: CallBounds) -> Option<usize> {
         let (pool, patience_ends) = self.pool.as_mut()?;
         let pool = Some(*pool);

@@ -124,7 +124,8 @@ where
         }
         polled
     });
-    // A few tokens may make no usable answer, but a finished one shows that the model is there.
+    // A probe's few tokens may be judged an empty or invalid answer. That it finished still shows that the
+    // model is there.
     match result.await {
         Err(error) if error.kind() == Kind::Timeout && !error.is_refusal() => {
             ProbeResult::Unanswered

@@ -8,8 +8,8 @@ use crate::types::error::ModelError;
 use crate::types::facts::Resume;
 use crate::types::kind::Kind;
 
-/// How much a failure tells the caller, from the least on. Of equals the earliest is reported, since the first target
-/// is the one that the caller wanted.
+/// How useful a failure is to the caller, least first. Among equals the earliest is reported, since the first
+/// target is the one that the caller wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Weight {
     /// The target could not take the request, and so has not failed.
@@ -53,7 +53,8 @@ impl Report {
     pub(super) fn add(&mut self, error: ModelError, moves_on: bool) {
         let weight = Weight::of(&error, moves_on);
         let is_more_telling = self.failure.as_ref().is_none_or(|(known, earlier)| {
-            // A detour has been taken since, so that failure did not stop the call after all.
+            // The call went on by a detour after that failure, so it no longer ranks as the one that stopped
+            // the call.
             let known = (*known).min(Weight::TooLarge);
             let is_newer_of_same_target = earlier.target() == error.target() && !error.is_refusal();
             weight > known || is_newer_of_same_target
@@ -77,7 +78,8 @@ impl Report {
                 Resume::InQueue(_) | Resume::AfterBackoff(_) | Resume::AfterProbe(_)
             )
         {
-            // That wait is one target's, and a retry of the whole route would not go back to it.
+            // The wait applies to one target. A Retry above would try the whole route again, and should not
+            // wait for that one.
             error.set_resume(None);
         }
         error

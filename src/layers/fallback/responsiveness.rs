@@ -48,7 +48,8 @@ pub(super) struct Responsiveness {
     /// Running shares: of the copies that won, and of the attempts near a deadline that met it.
     pub copies_won: f64,
     deadlines_met: f64,
-    /// Until then that share flatters the target, since a deadline is met sooner than it is missed.
+    /// Until this time the share of deadlines met is too high, since we learn of a met deadline sooner than
+    /// of a missed one.
     unproven_until: Option<Instant>,
 }
 
@@ -131,7 +132,7 @@ impl Responsiveness {
         }
     }
 
-    /// If a request that waited through the silence is answered after all, the target was only busy, as a server
+    /// Notes an answer. If its request had waited through a silence, the target was only busy, as a server
     /// with one slot is.
     fn heard(&mut self, has_waited_through: bool, now: Instant) {
         if has_waited_through && self.is_silent(now) {

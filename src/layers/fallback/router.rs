@@ -221,7 +221,8 @@ impl<P: Clone + 'static> Router<P> {
             self.address(route, index, &mut probe).ok()?;
             return Some(probe.into_probe()).filter(|probe| !probe.acts());
         }
-        // Hooks choose the key from the caller's own request, and whatever they add to its body goes with that.
+        // Hooks run before the body is replaced by the probe's. They can then choose the key from the
+        // caller's request, and nothing that they add to the body is sent.
         self.address(route, index, &mut probe).ok()?;
         destination
             .make_probe(&mut probe)

@@ -193,7 +193,8 @@ where
 
         let moves_on = !error.ends_call() && self.sender.router.moves_on(error.kind());
         if !moves_on && position > 0 {
-            // A better target may yet answer. If this one was only refused, it may still follow that.
+            // A better target may yet answer, so the call goes on. This backup can still be tried afterwards
+            // if it was only refused.
             self.may_add_backup = false;
             if error.is_refusal() {
                 self.plan.put_back(visit);

@@ -18,11 +18,12 @@ use crate::call::state::DEFAULT_TIMEOUT;
 const SHORTEST_LATE: Duration = Duration::from_secs(1);
 /// A target that has been quiet for this long is probed, however slow it is.
 pub(super) const LONGEST_QUIET: Duration = Duration::from_secs(30);
-/// An attempt is stuck at this many times the p99, or at the second figure if copies mostly lose and have no
-/// allowance left. While they nearly always win, it is stuck at the p99.
+/// An attempt counts as stuck after `STUCK` times the p99. While copies nearly always win, the p99 itself is
+/// enough. If they mostly lose and their allowance is spent, the next constant applies.
 const STUCK: f64 = 1.5;
 const SURELY_STUCK: u32 = 10;
-/// The last moment is this part of the time before the deadline. A late attempt is also reviewed this often.
+/// A backup's held answer is given out when one part in this many of the call's time is left. A late attempt
+/// is reviewed at the same interval.
 const SLICE: u32 = 16;
 
 /// How far the call still counts on the target.
@@ -134,7 +135,8 @@ impl Wait {
         target.add_to_allowance(-1.0);
     }
 
-    /// A copy wastes nothing unless the first attempt wins. It then costs what it ran for, and one attempt at least.
+    /// Settles the allowance, from which each copy took one answer's time when it left. That is given back
+    /// unless the first attempt won. If it did, a copy that ran for longer is charged for the rest too.
     pub(super) fn settle_copies(&self, target: &mut Responsiveness, is_wasted: bool, now: Instant) {
         let median = target.usual(self.mode, now).map(|usual| usual.median);
         let median = median.unwrap_or_default().max(SHORTEST_LATE);

@@ -55,7 +55,8 @@ pub struct HedgeLayer {
 }
 
 struct Shared {
-    /// Each call adds its share of a hedge, and each hedge takes a whole one. Time adds nothing.
+    /// A token bucket that is filled by calls and not by time: each call adds a fraction of a hedge, and each
+    /// hedge takes one.
     allowance: Mutex<Bucket>,
     latencies: StateMap<Target, Mutex<Latencies>>,
 }
@@ -135,7 +136,8 @@ impl HedgeLayer {
             Err(_) => first.await,
         }?;
 
-        // Where the hedge won, this is less than the first target would have taken, but still above its p95.
+        // If the hedge won, the first target would have taken longer than this. The sample is still above its
+        // p95, so that figure is not skewed.
         if response.info().attempts().is_empty() {
             let target = trigger.first.get().unwrap_or(request.target());
             let latencies = trigger.layer.shared.latencies.get_or(target, Arc::default);

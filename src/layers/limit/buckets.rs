@@ -35,7 +35,8 @@ pub(super) struct Reservation {
     pub cost: Cost,
     /// How many times it was counted: see [`Buckets::sharers`].
     pub sharers: u32,
-    /// All that had been taken once this was. A report on this call knows of nothing taken since.
+    /// The total that had been taken from the buckets, this reservation included. The provider's headers on
+    /// this call cannot count anything taken later.
     taken_by_then: Cost,
 }
 
@@ -224,7 +225,8 @@ impl Buckets {
         }
     }
 
-    /// Believes the provider, allowing for the refill and for the calls since it spoke.
+    /// Sets the buckets by the provider's headers, adding the refill and subtracting the calls since those
+    /// were written.
     pub(super) fn learn(&mut self, reservation: &Reservation, quota: &Quota, now: Instant) {
         let taken_since = difference(self.taken, reservation.taken_by_then);
         for (resource, allowance) in quota.by_index().into_iter().enumerate() {
@@ -262,7 +264,8 @@ impl Buckets {
         }
     }
 
-    /// Goes on from the fleet's last balances. Our own buckets know only of this process's calls.
+    /// Carries on from the fleet's last known balances when its store goes away. Our own buckets know only of
+    /// this process's calls.
     pub(super) fn lose_fleet(&mut self, now: Instant) {
         for meter in &mut self.buckets {
             if let Some(mut in_fleet) = meter.in_fleet.take() {

@@ -240,7 +240,8 @@ impl Guard for Permit {
         let now = Instant::now();
         let mut state = self.limiter.lock();
         state.queue.room.buckets.learn(&reservation, quota, now);
-        // Nobody is admitted here, since the ending that follows may pause the target.
+        // The next call is only woken here and not admitted, since this call's ending may be about to pause
+        // the target.
         state.queue.wake_next();
         if let Some(lease) = self.more.as_mut().and_then(|more| more.leases.first_mut()) {
             lease.quota = *quota;

@@ -89,8 +89,8 @@ pub(super) struct Queue {
     last_number: u64,
     /// When a call was last admitted, or else the first one joined.
     moved_at: Instant,
-    /// The place of the last trial of a provider that is shut. The next comes from behind it, so that no one request
-    /// speaks for all.
+    /// The place of the call that last tried a shut provider. The next trial is the call behind it, so that
+    /// one bad request cannot keep the provider shut.
     last_trial: Option<Place>,
 }
 
@@ -332,7 +332,8 @@ impl Queue {
         if let Some((wait, cause)) = self.room.pacer.pause(now) {
             return refusals::paused(wait, cause.kind()).because(Some(cause));
         }
-        // How long the calls in flight will take is unknown. A second each at least ranks shorter queues first.
+        // We do not know how long the calls in flight will take. Counting a second for each is enough to rank
+        // shorter queues first.
         let turns = self.room.full_slots().map_or(0.0, |slots| {
             (self.depth() + 1) as f64 / f64::from(slots.max(1))
         });

@@ -24,8 +24,9 @@ const RECHECK: Duration = Duration::from_secs(1);
 /// A fleet's backlog is never this long, so such a wait is for a spent limit over a long window.
 const LONGEST_BACKLOG: Duration = Duration::from_secs(3_600);
 
-/// A claim has one limit on each resource. The first claim has each resource's longest period, whose use matters
-/// most and so stays under one key while shorter periods come and go. Each of those has a claim of its own.
+/// Splits the limits into claims, each with one limit for each resource. The first claim has each resource's
+/// longest period, so that its key and stored use stay the same when shorter periods are added or removed.
+/// Each shorter period gets a claim of its own.
 pub(super) fn claims(limiter: &Limiter, fleet: &Fleet, cost: Cost) -> Vec<Claim> {
     let claim = |key: String| Claim {
         key,
@@ -154,7 +155,8 @@ impl Lease {
         Ok(Some(wait.min(RECHECK)))
     }
 
-    /// A backlog is worth waiting out, but a spent limit over a long window is not.
+    /// The longest that a call waits for the fleet. A backlog is worth waiting out, but a spent limit over a
+    /// long window is not.
     fn longest_wait(&self, levels: Levels) -> Duration {
         let is_long_and_spent = |resource: usize| {
             self.claim.limits[resource].is_some_and(|meter| {

@@ -146,7 +146,7 @@ impl Observer for Metrics {
                 gauge!("llm_tower_queue_depth", plain(target)).decrement(1);
                 histogram!("llm_tower_wait_seconds", with(target, "for", "queue")).record(waited);
             }
-            // The labels have no key, so a tenant's circuit would pass for the operator's.
+            // Metrics are not labelled by key, so a tenant's own circuit would overwrite the operator's.
             Event::CircuitChanged { target, .. } if has_key_replaced(target) => {}
             Event::CircuitChanged { target, state } => {
                 gauge!("llm_tower_circuit_state", plain(target)).set(match state {

@@ -26,7 +26,8 @@ use crate::types::kind_defaults::Pause;
 const RECHECK_DIVISOR: u32 = 8;
 const SHORTEST_RECHECK: Duration = Duration::from_millis(100);
 const LONGEST_RECHECK: Duration = Duration::from_secs(2);
-/// The try that is due as a strategy's time runs out is still made if an open circuit puts it off.
+/// If an open circuit delays a strategy's last try, that try may still be made this long after the strategy's
+/// time has run out.
 const PERSISTENCE_GRACE: Duration = Duration::from_secs(1);
 /// Callers who were told the same wait return within a twentieth of it, or within a second.
 const SPREAD_DIVISOR: u32 = 20;
@@ -195,7 +196,7 @@ impl RetryPolicy {
         }
     }
 
-    /// Says on a failure that is not retried for this reason whether its target is worth coming back to.
+    /// Marks a failure that Retry gives up on, so that Fallback knows whether to come back to its target.
     pub(crate) fn leave(
         &self,
         mut error: ModelError,
@@ -211,7 +212,8 @@ impl RetryPolicy {
                 error.set_resume(Some(Resume::AfterProbe(Some(error.least_wait()))));
                 true
             }
-            // A circuit is come back to once, and after that only for an outage that is worth waiting out.
+            // A call comes back to an open circuit once. It comes back again only for an outage that is worth
+            // waiting out.
             (Reason::WaitTooLong, Resume::AfterProbe(_)) if error.is_refusal() => {
                 error.is_postponed() && (may_recover || situation.alternatives.outage().is_zero())
             }
@@ -226,7 +228,8 @@ impl RetryPolicy {
     /// Whether a layer below bounds the retries of this failure, in the place of the strategy's attempts.
     fn is_free(&self, error: &ModelError, situation: &Situation<'_>) -> bool {
         if error.is_refusal() {
-            // Other calls are trying the target, for a circuit or on the allowance of retries.
+            // This call sent nothing and only waits: other calls are trying the target, as a circuit's probe
+            // or on the allowance of retries.
             return error.resume() == Resume::AfterProbe(None);
         }
         let is_throttle = error.kind().defaults().pause == Pause::Always;

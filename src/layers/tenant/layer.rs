@@ -63,7 +63,7 @@ impl TenantLayer {
         self,
         request: &mut ModelRequest<P>,
     ) -> Result<Option<TenantPermit>, ModelError> {
-        // One that has terms already, such as a summary's, is part of a call that has its permit.
+        // A request that has terms already, such as a summary's, is part of a call that has its permit.
         let Some(tenant) = request
             .call()
             .tenant()

@@ -173,7 +173,8 @@ async fn read(
     ))
 }
 
-/// The rejected calls are told in words. As real calls they would need results, and signatures for their reasoning.
+/// The request again, with the objection to its answer. Rejected tool calls are described in text, since as
+/// real calls they would need results and signed reasoning.
 fn with_objection(
     request: &HttpRequest,
     said: &AnswerContent,

@@ -28,7 +28,8 @@ pub(super) fn read(
         .map(|url| Provider::new("", url.get_ref()).map_err(at(url, ".base_url")))
         .transpose()?;
     let base_url = entry.base_url.as_ref().map(|url| &**url.get_ref());
-    // The URL may be another host's, so a preset that has its own does not lend its key.
+    // The preset's usual key is read only for its usual URL, so that a changed URL cannot send that key to
+    // another host.
     let at_usual_url = Provider::preset(name.get_ref(), None);
     let is_moved = entry.preset.is_none() && url.is_some() && at_usual_url.is_ok();
     let mut provider = match (&entry.preset, url) {

@@ -46,8 +46,8 @@ enum Fate {
 /// An event that fails its stream.
 struct Failing {
     error: ModelError,
-    /// Only a finish reason is passed on. An error can echo a key, and clients that see `[DONE]` stop
-    /// reading and would miss the failure.
+    /// Whether the caller gets the failing event. That is so only for a finish reason: an error can echo a
+    /// key, and a client that sees `[DONE]` stops reading and misses the failure.
     is_passed_on: bool,
 }
 
@@ -373,7 +373,7 @@ fn is_cut_short(data: &[u8]) -> bool {
 pub(crate) struct Skimmer {
     /// The latest ordinary event that was read closely, and what it said.
     known: Option<(Pattern, Summary)>,
-    /// What its count of text has beyond the text itself, such as quotation marks.
+    /// The bytes that the event's count of text has beyond the text itself, such as quotation marks.
     extra_bytes: usize,
     patterns: PatternMaker,
 }

@@ -110,7 +110,8 @@ impl Progress {
                 "the stream ended with no finish reason",
             ));
         }
-        // Reasoning that has gone out live cannot be taken back, and another try could not follow it.
+        // An answer of only reasoning is a failure while it can be retried. Once that reasoning has reached
+        // the caller, it no longer can.
         let is_live = exchange.settings.delivery == Delivery::Live;
         let is_answered = self.has_output || self.has_reasoning && is_live;
         if is_answered || self.may_be_empty || exchange.asked.allows_empty {
@@ -163,8 +164,8 @@ impl Progress {
     }
 }
 
-/// Relays keep a Chat stream alive with these. In other formats, an event with no content tells of a step
-/// such as a search.
+/// Whether this is a Chat event with an empty delta, which relays send as a keep-alive. In other formats an
+/// event with no content reports a step, such as a search.
 fn is_empty_delta(event: &Summary, exchange: &Exchange) -> bool {
     exchange.asked.endpoint == Endpoint::CHAT
         && event.shape != Shape::ForeignAnswer

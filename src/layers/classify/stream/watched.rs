@@ -108,7 +108,8 @@ impl<T: Send + 'static> Watched<T> {
         if let Some(error) = stream.failure.take_if(|_| !goes_out_live) {
             return Err(error);
         }
-        // A failure that is still to be read from the stream is no earlier attempt.
+        // If the stream has already failed, the caller will read that error from it. Listing it now would
+        // make it look like an earlier attempt.
         if stream.failure.is_none() {
             attempts = call.attempts();
         }
@@ -342,7 +343,8 @@ impl Exchange {
             .map(|limit| later(self.sending.sent_at(), limit))
     }
 
-    /// Checked before every item, since a provider that always has one ready never meets a timer.
+    /// The timeout that has passed, if any. This is checked before every item, since a timer is never polled
+    /// while the provider always has an item ready.
     fn out_of_time(&self, progress: &Progress) -> Option<ModelError> {
         if !progress.has_content() && Instant::now() >= self.due(true) {
             return Some(self.overdue(true));
@@ -359,7 +361,8 @@ impl Exchange {
         ))
     }
 
-    /// After each choice's finish reason the answer is whole, and only its usage can be lost.
+    /// Forgives a break that comes after every choice's finish reason. The answer is whole by then, and only
+    /// its usage can be lost.
     fn unless_finished(&self, progress: &Progress, error: ModelError) -> Result<(), ModelError> {
         if progress.is_finished() && progress.has_all_choices(self) {
             progress.check_end(self)

@@ -7,14 +7,16 @@ use super::verdicts::Sent;
 
 /// One call tries above the cap after this many were accepted.
 const ACCEPTED_PER_TRIAL: u32 = 25;
-/// A trial can pass by luck, since we see a call end later than the provider does. This many in a row lift the cap.
+/// A trial is a call above the cap. One can pass by luck, since we see a call end later than the provider
+/// does, so this many in a row must pass to lift the cap.
 const TRIALS_TO_LIFT: u32 = 3;
 
 /// How many calls were in flight with those that the provider accepted, and with those that it throttled.
 #[derive(Debug, Default)]
 pub(super) struct Crowding {
     most_accepted: u32,
-    /// Among the unexplained throttles, how many more came above `most_accepted` than did not.
+    /// The evidence for a cap: throttles with more calls in flight than `most_accepted`, less those with no
+    /// more.
     above: i32,
 }
 

@@ -9,7 +9,8 @@
 //! With no strays it takes two or three 429s close together, and where one call in
 //! five is a stray it takes five in a row.
 
-/// The share of calls that a full provider throttles, and what one that is just overrun adds to its strays.
+/// The share of calls that a full provider throttles. The next constant is what a slightly overrun provider
+/// adds to its usual share of stray 429s.
 const SHARE_WHEN_FULL: f64 = 0.7;
 const EXTRA_WHEN_OVERRUN: f64 = 0.12;
 /// Strays pass this at about one call in 2,000.

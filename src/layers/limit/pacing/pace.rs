@@ -77,7 +77,8 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    /// The first cycle began with room saved up, so its rate is only a guess, and has no weight.
+    /// A pace from the first cycle. That began with a saved-up burst, so its rate is only a guess, and gets
+    /// no weight in later averages.
     pub(super) fn guess(cycle: &Cycle, now: Instant) -> Self {
         Self {
             rate: (cycle.accepted / cycle.seconds_used(now)).max(SLOWEST_GUESS),
@@ -136,7 +137,7 @@ impl Pace {
         (speed_up < LAST_SPEED_UP).then_some(self.rate * speed_up)
     }
 
-    /// Whether it has met no limit for so long that the rate is worth nothing.
+    /// Whether the pace has run for so long without a throttle that the learned rate no longer applies.
     pub(super) fn is_outgrown(&self, cycle: &Cycle, now: Instant) -> bool {
         self.per_second(cycle, now).is_none() && cycle.age(now) > CYCLE_TIME
     }
@@ -160,7 +161,8 @@ impl Pace {
         now: Instant,
     ) {
         if !has_queued {
-            // A call that is late by less than the known rate's gap has lost nothing.
+            // Time counts as unused only beyond one gap of the known rate. A call that is less late than that
+            // has cost no throughput.
             let late_from = self.next_call + seconds(1.0 / self.rate);
             cycle.unused += now.saturating_duration_since(late_from);
         }

@@ -18,7 +18,8 @@ use super::window::Window;
 use crate::layers::limit::opening::Opening;
 use crate::types::error::ModelError;
 
-/// With more calls in flight than this, one stated wait does not pause the rest: the next call will soon tell.
+/// A stated wait pauses all calls only if no more than this many are in flight. With more, their answers will
+/// soon show whether the provider is shut.
 const QUIET: u32 = 8;
 /// A call that has been throttled this often is either at fault itself, or crowded out by the others.
 const MANY_TRIES: u32 = 3;
@@ -105,7 +106,8 @@ impl Pacer {
             let due = self.verdicts.next_due();
             return due.map_or(Opening::WhenACallEnds, Opening::At);
         }
-        // Otherwise one caller too many could make every trial, and never get a slot.
+        // The call that was throttled last may not be the trial. Otherwise one caller could make every trial,
+        // and never get a slot.
         let may_be_trial = self.last_throttled_call != Some(call_id) && self.released == 0;
         match &self.phase {
             Phase::Unlimited => Opening::Now,
@@ -330,11 +332,13 @@ impl Pacer {
             }
             _ if !throttle.is_rate_limit => self.shut(Reason::Pause, sent, throttle),
             Phase::Capped(cap) if cap.is_trial(sent) => cap.trial_failed(),
-            // A cap costs the others little (`the_call_that_is_always_one_too_many_gets_a_slot`).
+            // A call that is throttled whenever it tops the record of calls in flight gets a cap at once,
+            // which costs the other calls little (`the_call_that_is_always_one_too_many_gets_a_slot`).
             Phase::Unlimited if is_record && throttle.tries >= MANY_TRIES => {
                 self.phase = Phase::Capped(self.crowding.cap());
             }
-            // Otherwise one request never speaks for the target, however often it is throttled.
+            // Repeated throttles of one call say nothing of the target, since the request itself may be at
+            // fault.
             _ if is_same_call => {}
             _ => self.weigh_throttle(sent, throttle),
         }
@@ -353,8 +357,9 @@ impl Pacer {
         self.sample(true, sent);
     }
 
-    /// A throttle for a large request, or at a pace just above the known rate, may well be ours, so such calls say
-    /// nothing of strays (`each_shape_of_limit_is_found`, and the benchmark `goodput`).
+    /// Counts a call towards the share of stray 429s. Large requests, and calls at a pace just above the
+    /// known rate, are left out, since we may well have caused their throttles
+    /// (`each_shape_of_limit_is_found`, and the benchmark `goodput`).
     fn sample(&mut self, was_throttled: bool, sent: Sent) {
         let is_near_limit = match self.open_phase() {
             Phase::Paced(pace) => pace.is_near_limit(&self.cycle, sent.at),
@@ -410,8 +415,8 @@ impl Pacer {
     fn phase_after_full(&mut self, before: Before, full_at: Instant, now: Instant) -> Phase {
         let was_crowded = self.crowding.explains_throttles();
         match before.phase {
-            // A burst into a window looks like crowding, so a guessed pace gets its chance first
-            // (`a_limit_on_tokens_is_found`).
+            // A burst that meets a rate limit looks like a cap on calls in flight. So a guessed pace is tried
+            // before a cap is (`a_limit_on_tokens_is_found`).
             Phase::Paced(mut pace) if pace.is_guess() || !was_crowded => {
                 pace.measure(&before.cycle, full_at);
                 Phase::Paced(pace)

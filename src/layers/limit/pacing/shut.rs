@@ -13,7 +13,8 @@ use crate::types::error::ModelError;
 use crate::types::kind::Kind;
 use crate::util::time::later;
 
-/// Windows are seldom longer than a minute, so the gap stays at this for the first.
+/// The gap between trials grows no longer than this during the first minute, since most providers' windows
+/// reopen within one.
 const GAP_FOR_WINDOWS: Duration = Duration::from_secs(4);
 /// After that it is this part of the time shut.
 const LONG_SHUT_DIVISOR: u32 = 15;
@@ -23,7 +24,8 @@ const LONG_SHUT_DIVISOR: u32 = 15;
 pub(super) enum Reason {
     /// The provider has reached its limit.
     Full,
-    /// One throttle stated a wait. A later call that is accepted outweighs it, and one that is throttled agrees.
+    /// Only one throttle has stated a wait. If a later call is accepted the wait is dropped, and if it is
+    /// throttled the wait is confirmed.
     OneThrottle,
     /// A failure that says nothing of the limit.
     Pause,

@@ -10,7 +10,8 @@ use tokio::time::Instant;
 
 use crate::types::error::ModelError;
 
-/// The time that a 429 is given until one has been seen, and the most that it is ever given.
+/// How long to wait for a call's 429 before counting it as accepted, until real 429s have been timed. The
+/// next constant bounds the timed figure.
 const FIRST_PATIENCE: Duration = Duration::from_secs(1);
 const LONGEST_PATIENCE: Duration = Duration::from_secs(10);
 const MARGIN: Duration = Duration::from_millis(10);
@@ -108,7 +109,8 @@ impl Verdicts {
         sent
     }
 
-    /// Takes the oldest call off the list, if it is this one and no throttle can have doomed its neighbours.
+    /// Takes this call off the list if it is the oldest, and no throttle is waiting that could change how it
+    /// is judged.
     pub(super) fn take_if_next(&mut self, sent: Sent) -> bool {
         let throttles_judged = self.throttles_judged;
         let is_next = |call: &mut Unjudged| {
