@@ -6,6 +6,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
 
@@ -146,16 +147,24 @@ impl AttemptHandle {
 
     /// Notes that the request goes to an inner service, which may send it without saying so.
     pub(super) fn forward(&self) {
-        self.node.marks().forwarded_at = Some(Instant::now());
+        self.node.is_forwarded.store(true, Relaxed);
     }
 
     /// Notes that the request is with a layer, which will say when it is sent.
     pub(super) fn take_back(&self) {
-        self.node.marks().forwarded_at = None;
+        self.node.is_forwarded.store(false, Relaxed);
     }
 
+    /// Since when it has been forwarded. The clock is first read when this is asked, which most calls never need.
     pub(super) fn forwarded_at(&self) -> Option<Instant> {
-        self.node.marks().forwarded_at
+        let since = || {
+            *self
+                .node
+                .marks()
+                .forwarded_at
+                .get_or_insert_with(Instant::now)
+        };
+        self.node.is_forwarded.load(Relaxed).then(since)
     }
 
     pub(super) fn bill(&self, ending: Ending) -> Option<Bill> {

@@ -121,7 +121,12 @@ where
                     });
                 }
                 StateProjection::Called { future } => {
-                    break ready!(future.poll(cx)).map_err(ModelError::recover);
+                    let Poll::Ready(result) = future.poll(cx) else {
+                        // This notes the time, in case the service has sent the request without saying so.
+                        this.handover.attempt.forwarded_at();
+                        return Poll::Pending;
+                    };
+                    break result.map_err(ModelError::recover);
                 }
                 StateProjection::Failed { error } => {
                     break Err(error.take().expect("taken only on leaving this state"));

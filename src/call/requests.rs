@@ -1,6 +1,7 @@
 //! The requests that one call has sent, in order, and the guards that wait for them to end.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
@@ -17,13 +18,15 @@ pub(super) struct Node {
     pub target: Target,
     /// The attempt whose request this one's is a clone of.
     parent: Option<Arc<Node>>,
+    /// Set while the request is with a service that has not said what it does with it.
+    pub is_forwarded: AtomicBool,
     marks: Mutex<Marks>,
 }
 
 /// What layers have said of an attempt.
 #[derive(Default)]
 pub(super) struct Marks {
-    /// Set while the request is with a service that has not said what it does with it.
+    /// When such a service first kept it waiting.
     pub forwarded_at: Option<Instant>,
     pub is_discounted: bool,
     pub is_parked: bool,
@@ -37,6 +40,7 @@ impl Node {
         Arc::new(Self {
             target: target.clone(),
             parent,
+            is_forwarded: AtomicBool::new(false),
             marks: Mutex::default(),
         })
     }

@@ -42,6 +42,7 @@ pub struct Sending {
 impl Sending {
     /// Counts a request against its call's bounds, unless they forbid it.
     pub(super) fn start(attempt: AttemptHandle) -> Result<Self, ModelError> {
+        attempt.take_back();
         let now = Instant::now();
         match attempt.call().try_count_request(now) {
             Ok(number) => Ok(Self::new(attempt, number, now)),

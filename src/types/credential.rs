@@ -16,7 +16,7 @@ use super::kind::Kind;
 use super::payload::HttpRequest;
 
 /// The headers in which providers take their keys.
-#[cfg(feature = "reqwest-middleware")]
+#[cfg(feature = "reqwest")]
 pub(crate) const KEY_HEADERS: [&str; 4] =
     ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
 /// Words that mark a secret header which names no account, or which changes while the account stays.
