@@ -1,7 +1,7 @@
 //! A local gateway: `gateway --config FILE --listen 127.0.0.1:PORT`.
 //!
 //! It relays each `POST` of JSON under `/v1` (OpenAI and Anthropic), `/v1beta` (Gemini) and `/model` (Bedrock).
-//! The model that a request names is a route. `GET /health` shows every target.
+//! The model that a request names is a route. `GET /v1/models` lists those, and `GET /health` shows every target.
 //! SIGHUP reads the file again, and SIGTERM lets calls finish and exits. `--check` only prints the routes.
 //! It spends your API keys, so it listens on loopback only and refuses requests from web pages.
 
@@ -14,7 +14,7 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, ORIGIN};
+use http::header::{CONTENT_TYPE, ORIGIN, UPGRADE};
 use http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use llm_tower::{
     Body, Config, Kind, ModelClient, ModelError, ModelRequest, ModelResponse, RunningStack, Target,
@@ -33,8 +33,13 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 pub(crate) fn app(running: RunningStack) -> axum::Router {
     let client = running.client();
+    let listed = running.clone();
     axum::Router::new()
-        .route("/v1/{*endpoint}", post(relay))
+        .route(
+            "/v1/models",
+            get(async move || Json(listed.stack().models())),
+        )
+        .route("/v1/{*endpoint}", post(relay).get(refuse_get))
         .route("/v1beta/models/{*endpoint}", post(relay))
         .route("/model/{*endpoint}", post(relay))
         .route(
@@ -43,6 +48,15 @@ pub(crate) fn app(running: RunningStack) -> axum::Router {
         )
         .layer(DefaultBodyLimit::max(64 << 20))
         .with_state(client)
+}
+
+/// Codex tries a WebSocket first, and turns to HTTP at once only after a 426.
+async fn refuse_get(headers: HeaderMap) -> StatusCode {
+    if headers.contains_key(UPGRADE) {
+        StatusCode::UPGRADE_REQUIRED
+    } else {
+        StatusCode::METHOD_NOT_ALLOWED
+    }
 }
 
 async fn relay(

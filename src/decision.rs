@@ -68,10 +68,12 @@ pub struct Decision {
 impl<P> Decider<P> {
     /// A decider for calls on the route of this name.
     pub fn new(policy: RetryPolicy, fallback: FallbackLayer<P>, route: &str) -> Self {
+        let route = Target::route(route);
+        let router = fallback.router.serving(&route);
         Self {
             policy,
-            fallback,
-            route: Target::route(route),
+            fallback: FallbackLayer { router },
+            route,
         }
     }
 

@@ -88,8 +88,8 @@ pub use self::layers::translate;
 #[cfg(feature = "validate")]
 pub use self::layers::validate;
 pub use self::layers::{
-    authorize, breaker, budget, classify, compact, fallback, hedge, limit, mend, observe, retry,
-    tenant,
+    authorize, breaker, budget, classify, compact, conversation, count, fallback, hedge, limit,
+    mend, observe, retry, tenant,
 };
 pub use self::provider::Provider;
 #[cfg(feature = "config")]

@@ -129,7 +129,17 @@ async fn telemetry_shows_every_decision_and_no_key_or_prompt() {
     ] {
         assert!(measured.contains(expected), "{expected} in {measured}");
     }
-    for text in [quiet, loud, measured] {
+    let skipping = StackLayer::new(Route::new([acme.clone().api(Api::Anthropic).model("a")]))
+        .layer(primary([ok()]));
+    send(&skipping, ask()).await.unwrap_err();
+    let skips = log.take();
+    let warning = skips.lines().find(|line| line.contains("WARN")).unwrap();
+    assert!(
+        warning.contains("target skipped") && warning.contains("cannot take `prompt`"),
+        "{skips}"
+    );
+
+    for text in [quiet, loud, measured, skips] {
         assert!(
             !text.contains("SECRET") && !text.contains("tangerine"),
             "{text}"

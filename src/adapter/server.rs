@@ -7,12 +7,14 @@ use http::{HeaderMap, HeaderValue};
 
 use super::gather::Gathered;
 use crate::call::response::ModelResponse;
-use crate::dialect::errors::body::{error_body, error_event};
+use crate::dialect::errors::body::{error_body, error_event, needs_rewording};
 use crate::dialect::formats::format::Format;
+use crate::dialect::request::token_count::ESTIMATED;
 use crate::dialect::stream::framing::Framing;
 use crate::types::body::Body;
 use crate::types::error::ModelError;
 use crate::types::facts::{Resume, Stage};
+use crate::types::target::escape;
 
 const BODYS_HEADERS: [&str; 4] = [
     "content-type",
@@ -20,6 +22,7 @@ const BODYS_HEADERS: [&str; 4] = [
     "content-disposition",
     "cache-control",
 ];
+const CHANGED: &str = "x-llm-tower-changed";
 const PROVIDERS_HEADERS: [&str; 4] = [
     "x-request-id",
     "request-id",
@@ -30,13 +33,25 @@ const PROVIDERS_HEADERS: [&str; 4] = [
 /// The provider's headers that a server's caller gets. The others describe the provider's connection to us,
 /// or our account with it.
 fn passed_on(headers: &HeaderMap) -> HeaderMap {
-    let is_passed_on =
-        |name: &str| BODYS_HEADERS.contains(&name) || PROVIDERS_HEADERS.contains(&name);
+    let is_passed_on = |name: &str| {
+        BODYS_HEADERS.contains(&name) || PROVIDERS_HEADERS.contains(&name) || name == ESTIMATED
+    };
     headers
         .iter()
         .filter(|(name, _)| is_passed_on(name.as_str()))
         .map(|(name, value)| (name.clone(), value.clone()))
         .collect()
+}
+
+fn list_changes(fields: &[String], headers: &mut HeaderMap) {
+    if !fields.is_empty() {
+        let names: Vec<String> = fields
+            .iter()
+            .map(|field| escape(field).to_string())
+            .collect();
+        let list = HeaderValue::try_from(names.join(", ")).expect("the names are escaped");
+        headers.insert(CHANGED, list);
+    }
 }
 
 impl ModelError {
@@ -70,7 +85,10 @@ impl ModelError {
         let is_fit_to_relay = |kept: &&http::Response<Bytes>| {
             kept.status().as_u16() >= 400 || self.stage() == Stage::Filtered
         };
-        let kept = self.response().filter(is_fit_to_relay);
+        let kept = self
+            .response()
+            .filter(is_fit_to_relay)
+            .filter(|_| !needs_rewording(self, format));
         let status = kept.map_or(self.kind().defaults().status, http::Response::status);
         let (mut headers, body) = match kept.filter(|kept| !kept.body().is_empty()) {
             Some(kept) => (passed_on(kept.headers()), kept.body().clone()),
@@ -92,6 +110,7 @@ impl ModelError {
         {
             headers.insert("x-llm-tower-skipped", note);
         }
+        list_changes(self.changed(), &mut headers);
         if self.may_have_run() {
             headers.insert("x-llm-tower-may-have-run", HeaderValue::from_static("true"));
         }
@@ -108,14 +127,18 @@ impl ModelError {
 }
 
 impl ModelResponse {
-    /// This answer as a server's response, without the provider's account and connection headers.
+    /// This answer as a server's response, without the provider's account and connection headers. The header
+    /// `x-llm-tower-changed` lists what was [changed](Self::changed) in the request.
     ///
     /// If a stream fails later, the client gets one error event of its format after the last whole event.
     pub fn into_http(self) -> http::Response<Body> {
-        self.into_http_telling(|error| error)
+        let changed = self.changed().to_vec();
+        let mut response = self.into_http_telling(|error| error);
+        list_changes(&changed, response.headers_mut());
+        response
     }
 
-    /// The same for a browser or a customer. The provider's request id is left out too, and a stream's failure is told
+    /// The same for a browser or a customer. The provider's request id and the changes are left out, and a stream's failure is told
     /// as [`ModelError::for_end_user`] tells it.
     pub fn into_http_for_end_user(self) -> http::Response<Body> {
         let mut response = self.into_http_telling(|error| error.for_end_user());

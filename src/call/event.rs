@@ -181,6 +181,12 @@ impl Event<'_> {
             Self::Compacted { target } => {
                 tracing::info!(target: "llm_tower", parent: span, %target, "compacted")
             }
+            // These are our own words, and quote no more of the request than the name of a field or a type.
+            Self::Failed { target, error }
+                if error.code() == "unsupported_request" && error.is_refusal() =>
+            {
+                tracing::warn!(target: "llm_tower", parent: span, %target, reason = ?error.message(), "target skipped");
+            }
             Self::Failed { target, error } => {
                 tracing::debug!(target: "llm_tower", parent: span, %target, error.r#type = error.code(), rule = error.rule(), "attempt failed");
             }

@@ -8,6 +8,7 @@
 //! | Hold something until an attempt has ended, streams included | [`Guard`] and [`Guarded`] |
 //! | Refuse a call, and say when to come back | [`ModelError::refusal`](crate::ModelError::refusal) and [`Resume`] |
 //! | Watch or change the events of a stream | [`EventEditor`](crate::dialect::EventEditor) |
+//! | Say what you changed in a request | [`Changes`] |
 //! | Start from what a kind of failure means | [`KindDefaults`] |
 //! | Send requests yourself, in the place of Classify | [`Sending`] |
 //! | Have Fallback start a second target beside a slow one | [`HedgeTrigger`] |
@@ -98,6 +99,7 @@ pub use self::service::{Begin, BeginLayer};
 pub use self::state::{Call, DeadlineHold};
 pub use self::telemetry::Description;
 pub use self::view::{Billing, CacheWrites, PayloadView, Repeat};
+pub use crate::types::changes::Changes;
 pub use crate::types::facts::{Resume, Stage};
 pub use crate::types::kind_defaults::{Effect, KindDefaults, Pause};
 pub use crate::types::quota::{Allowance, Quota, Resource};

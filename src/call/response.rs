@@ -22,6 +22,7 @@ pub struct ResponseInfo {
     target: Target,
     completion: Completion,
     attempts: Vec<Attempt>,
+    changed: Vec<String>,
     /// The call of a stream, which a layer that edits the stream may still fail.
     call: Option<WeakCall>,
     compacted: Option<Arc<dyn Any + Send + Sync>>,
@@ -56,6 +57,10 @@ impl ResponseInfo {
         self.attempts = attempts;
     }
 
+    pub(crate) fn set_changed(&mut self, fields: Vec<String>) {
+        self.changed = fields;
+    }
+
     pub(crate) fn call(&self) -> Option<Call> {
         self.call.as_ref()?.upgrade()
     }
@@ -73,6 +78,7 @@ impl<R> ModelResponse<R> {
             target,
             completion: Completion::Whole(usage),
             attempts: Vec::new(),
+            changed: Vec::new(),
             call: None,
             compacted: None,
         };
@@ -90,6 +96,7 @@ impl<R> ModelResponse<R> {
             target,
             completion: Completion::Streamed(usage),
             attempts: Vec::new(),
+            changed: Vec::new(),
             call: Some(call.downgrade()),
             compacted: None,
         };
@@ -109,6 +116,12 @@ impl<R> ModelResponse<R> {
     /// The attempts that failed before this one, in order.
     pub fn attempts(&self) -> &[Attempt] {
         self.info.attempts()
+    }
+
+    /// The fields that were changed in the request which got this answer, or left out of it: by translation, a preset's
+    /// repairs, a mend or compaction. The model's name is not listed.
+    pub fn changed(&self) -> &[String] {
+        &self.info.changed
     }
 
     /// Whether the answer is to a request that a compactor made smaller.

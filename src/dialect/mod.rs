@@ -18,5 +18,7 @@ pub(crate) mod translation;
 pub use self::answer::reader::{FormatReader, Reading};
 pub use self::fixes::vendor::Vendor;
 pub use self::formats::format::Format;
+pub use self::request::optional_tools::OptionalTools;
+pub use self::request::recalled::Recalled;
 pub use self::request::untranslated::Untranslated;
 pub use self::stream::editor::{EventEditor, EventWriter, StreamEvent};

@@ -1,25 +1,29 @@
 //! Joins one format's reader to another's writer.
 
+use foldhash::HashSet;
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::answer::content::AnswerReading;
-use super::fixes::openai::{MAX_USER_ID, hashed_user_id};
+use super::formats::effort::Effort;
 use super::formats::format::Format;
 use super::json::surrogates::with_object;
+use super::json::tree::{Node, without};
 use super::json::view::{Fields, lossy_text};
-use super::neutral::answer::{Answer, Finish, Result};
-use super::neutral::conversation::{AnswerOptions, Conversation, Recipient};
+use super::neutral::answer::{Answer, BlockKind, Finish, Result};
+use super::neutral::conversation::{AnswerOptions, Conversation, Output, Recipient};
 use super::neutral::playback::{AnswerWriter, Playback};
 use super::neutral::reading::cannot_carry;
 use super::neutral::rules::Rules;
 use super::neutral::tools::Renamed;
-use super::neutral::{history, schema, tools};
+use super::neutral::{cache, history, schema, settings, tools};
 use super::request::scan::Scan;
 use super::stream::editor::{EventWriter, StreamEvent};
 use super::stream::framing::Framing;
+use crate::types::error::ModelError;
+use crate::types::kind::Kind;
 use crate::types::usage::Usage;
 
 /// A stream shows that it is alive this often, while the provider sends what the caller does not get.
@@ -33,6 +37,18 @@ pub(crate) struct AnswerContext {
     pub(crate) model: String,
     pub(crate) started: Instant,
     pub(crate) renamed: Renamed,
+    /// The ids of the calls in the request.
+    call_ids: HashSet<String>,
+    /// Whether the caller wants JSON.
+    is_structured: bool,
+}
+
+/// A request in its provider's format.
+pub(crate) struct Translated {
+    pub body: Bytes,
+    /// The fields that were changed or left out.
+    pub changed: Vec<String>,
+    pub context: AnswerContext,
 }
 
 pub(crate) fn translate_request(
@@ -40,14 +56,34 @@ pub(crate) fn translate_request(
     from: Format,
     to: Format,
     recipient: &Recipient<'_>,
-) -> Result<(Bytes, AnswerContext)> {
+) -> Result<Translated> {
     let rewrite = |body: &Fields<'_>| {
         let reader = from.descriptor().codec;
         let writer = to.descriptor().codec;
         let mut conversation = (reader.read_request)(body)?;
+        conversation.effort = from.descriptor().effort.read(&mut without(body, &[]));
+        conversation.routing = body.get("provider");
         conversation.answer_options.stream = recipient.is_stream;
+        let call_ids = tools::call_ids(&conversation);
+        let is_structured = !matches!(conversation.output, Output::Text);
         let renamed = adapt(&mut conversation, &reader.rules, &writer.rules, recipient)?;
-        let written = (writer.write_request)(&conversation, recipient)?;
+
+        let mut written = (writer.write_request)(&conversation, recipient)?;
+        let mut changed: Vec<String> = conversation
+            .changed
+            .iter()
+            .map(|&field| field.to_owned())
+            .collect();
+        if conversation.routing.is_present() {
+            written.push("provider", conversation.routing);
+        }
+        if !set_effort(&mut written, conversation.effort, to, recipient.model) {
+            changed.push("reasoning_effort".to_owned());
+        }
+        let size = request.body().len();
+        let body = written.to_vec_of_about(size + size / 8).into();
+        drop(written);
+
         let context = AnswerContext {
             callers: from,
             providers: to,
@@ -55,15 +91,29 @@ pub(crate) fn translate_request(
             model: recipient.model.to_owned(),
             started: Instant::now(),
             renamed,
+            call_ids,
+            is_structured,
         };
-        let size = request.body().len();
-        Ok((written.to_vec_of_about(size + size / 8).into(), context))
+        Ok(Translated {
+            body,
+            changed,
+            context,
+        })
     };
     let unreadable =
         || cannot_carry("a body that is not a JSON object in UTF-8, or that nests too deeply");
     request
         .with_decodable_fields(rewrite)
         .ok_or_else(unreadable)?
+}
+
+/// Returns false if the model has no setting for that effort, and gets another or none.
+fn set_effort(body: &mut Node<'_>, effort: Option<Effort>, format: Format, model: &str) -> bool {
+    let Some(effort) = effort else { return true };
+    let keys = &format.descriptor().effort;
+    (keys.set)(body, effort, model);
+    keys.read(body)
+        .is_some_and(|written| written.level() == effort.level())
 }
 
 /// Makes the conversation obey the recipient's rules.
@@ -76,36 +126,23 @@ fn adapt(
     if conversation.output_cap == Some(0) {
         return Err(cannot_carry("a request that only warms a cache"));
     }
+    tools::leave_out_providers(conversation, recipient.optional_tools)?;
+    let has_union = conversation
+        .tools
+        .iter()
+        .any(|tool| schema::is_union(&tool.schema));
+    if has_union && !to.takes_union_parameters {
+        return Err(cannot_carry(
+            "a tool whose parameters are a choice of schemas",
+        ));
+    }
     schema::instruct_where_needed(conversation, to.output_schemas);
     history::tidy(conversation, from, to)?;
     if !to.takes_calls_without_tools && !conversation.offers_tools() {
         history::calls_to_text(conversation);
     }
-    if !to.takes_union_parameters
-        && conversation
-            .tools
-            .iter()
-            .any(|tool| schema::is_union(&tool.schema))
-    {
-        return Err(cannot_carry(
-            "a tool whose parameters are a choice of schemas",
-        ));
-    }
-    // Anthropic rejects e-mail addresses.
-    if let Some(id) = conversation
-        .user
-        .as_mut()
-        .filter(|id| id.len() > MAX_USER_ID || id.contains('@'))
-    {
-        *id = hashed_user_id(id).into();
-    }
-    if !recipient.takes_sampling {
-        conversation.temperature = None;
-        conversation.top_p = None;
-        conversation.top_k = None;
-    }
-    // Some models reject even the default.
-    conversation.top_p.take_if(|top_p| *top_p >= 1.0);
+    cache::fit(conversation, from, to);
+    settings::fit(conversation, &to.settings, recipient);
     Ok(tools::rename(conversation, to.tool_names))
 }
 
@@ -115,6 +152,7 @@ pub(crate) struct AnswerTranslator {
     writer: Box<dyn AnswerWriter>,
     playback: Playback,
     wants_stream: bool,
+    wants_summary: bool,
     framing: Framing,
     is_last_event_read: bool,
     written_at: Instant,
@@ -127,15 +165,17 @@ impl AnswerTranslator {
             context.started,
             context.answer_options.reasoning,
         );
+        answer.omits_commentary = context.is_structured;
         let codec = context.callers.descriptor().codec;
         if codec.rules.rejects_blank_blocks {
             answer.omit_blank_blocks();
         }
         Self {
             reading: AnswerReading::onto(answer, context.providers),
-            writer: (codec.answer_writer)(context.answer_options),
-            playback: Playback::new(context.renamed),
+            playback: Playback::new(context.renamed, context.call_ids),
             wants_stream: context.answer_options.stream,
+            wants_summary: context.answer_options.summary,
+            writer: (codec.answer_writer)(context.answer_options),
             framing: context.callers.framing(),
             is_last_event_read: false,
             written_at: Instant::now(),
@@ -187,6 +227,12 @@ impl AnswerTranslator {
         answer.usage = usage.unwrap_or_default();
         answer.has_ended = true;
         Playback::check(answer)?;
+        if self.wants_summary && answer.text_of(BlockKind::Text).trim().is_empty() {
+            return Err(ModelError::new(
+                Kind::EmptyResponse,
+                "the model wrote no summary",
+            ));
+        }
         if !self.wants_stream {
             self.playback.prepare_whole(answer)?;
             out.write_unframed(&self.writer.whole(answer).to_vec());

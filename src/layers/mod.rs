@@ -5,6 +5,8 @@ pub mod breaker;
 pub mod budget;
 pub mod classify;
 pub mod compact;
+pub mod conversation;
+pub mod count;
 pub mod fallback;
 pub mod hedge;
 pub mod limit;

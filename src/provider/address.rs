@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri, Version};
 use super::Provider;
 use super::destination::Destination;
 use crate::call::request::ModelRequest;
+use crate::dialect::fixes::change::{self, Change};
 use crate::dialect::fixes::vendor::Vendor;
 use crate::dialect::formats::api::Api;
 use crate::dialect::formats::endpoint;
@@ -23,7 +24,7 @@ use crate::types::credential;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
 use crate::types::payload::HttpRequest;
-use crate::types::target::escape;
+use crate::types::target::{ANY_MODEL, escape};
 
 /// Headers that say nothing of an account, and so may follow a request to any provider.
 const COMMON_HEADERS: [&str; 8] = [
@@ -38,15 +39,23 @@ const COMMON_HEADERS: [&str; 8] = [
 ];
 
 impl Provider {
-    /// One of its models, for a [`Route`](crate::Route).
+    /// One of its models, for a [`Route`](crate::Route). The model `*` stands for whichever a request names.
     pub fn model(&self, model: &str) -> Destination {
         let address = Arc::new(Address::new(self.clone(), model));
-        Destination::addressed(
-            self.target(model),
-            self.api,
-            address.probe(),
-            move |request| address.apply(request),
-        )
+        let probe = address.probe();
+        let mut destination =
+            Destination::addressed(self.target(model), self.api, probe, move |request| {
+                address.apply(request)
+            });
+        destination.heeds_routing = self
+            .preset
+            .is_some_and(|preset| preset.name == "openrouter")
+            || self.base.contains("//openrouter.ai");
+        if model == ANY_MODEL {
+            let provider = self.clone();
+            destination.of_model = Some(Arc::new(move |model| provider.model(model)));
+        }
+        destination
     }
 
     fn put_key(&self, headers: &mut HeaderMap, key: &str) {
@@ -119,7 +128,7 @@ impl Address {
         let uri = http.uri().clone();
         let home = self.path_below_base(&uri);
         let suffix = home.unwrap_or_else(|| endpoint::suffix(uri.path()));
-        if leaves_base(suffix) {
+        if leaves_base(suffix) || self.model == ".." {
             return Err(ModelError::new(
                 Kind::InvalidRequest,
                 "the request's path has a `..` in it",
@@ -208,9 +217,16 @@ impl Address {
             .filter(|_| is_stream)
             .map(str::to_owned);
         *http.uri_mut() = self.url(&to.path(&self.model, is_stream), query)?;
+        // Azure's older URLs name a deployment, and have only Chat Completions below it.
+        let has_both =
+            self.provider.api == Api::OpenAi && !self.provider.base.contains("/deployments/");
         http.extensions_mut().insert(Untranslated {
             from,
             to,
+            for_tools: self
+                .vendor
+                .filter(|_| has_both)
+                .and_then(Vendor::format_for_tools),
             is_stream,
             output_cap: self.provider.output_cap,
         });
@@ -251,6 +267,9 @@ impl Address {
             || model_in_path.is_none() && Endpoint::of(suffix) != Endpoint::Other
         {
             set_model(http, &self.quoted_model);
+        }
+        if format == Some(Format::Responses) {
+            change::apply(http, Format::Responses, &[Change::UndoInvented])?;
         }
         match self.vendor.zip(format) {
             Some((vendor, format)) => vendor.repair(http, format),

@@ -16,6 +16,8 @@ use crate::types::target::Target;
 
 type Rewrite<P> = Arc<dyn Fn(&mut ModelRequest<P>) -> Result<(), ModelError> + Send + Sync>;
 
+type OfModel<P> = Arc<dyn Fn(&str) -> Destination<P> + Send + Sync>;
+
 /// A target, and how to rewrite a request for it. Over HTTP, get one from
 /// [`Provider::model`](crate::Provider::model).
 pub struct Destination<P = HttpRequest> {
@@ -26,6 +28,10 @@ pub struct Destination<P = HttpRequest> {
     /// The format that it speaks, if it is a provider's model.
     pub(crate) api: Option<Api>,
     pub(crate) weight: u32,
+    /// Whether it keeps to a request's rules on who may see the prompt, as OpenRouter does.
+    pub(crate) heeds_routing: bool,
+    /// Set if it stands for any model of its provider. It gives the destination of one.
+    pub(super) of_model: Option<OfModel<P>>,
     probe: Probe,
 }
 
@@ -38,6 +44,8 @@ impl<P> Destination<P> {
             has_hooks: false,
             api: None,
             weight: 1,
+            heeds_routing: false,
+            of_model: None,
             probe: Probe::default(),
         }
     }
@@ -78,6 +86,25 @@ impl<P> Destination<P> {
         Self { weight, ..self }
     }
 
+    pub(crate) fn takes_any_model(&self) -> bool {
+        self.of_model.is_some()
+    }
+
+    /// The destination that it stands for when a request names this model.
+    pub(crate) fn for_model(&self, model: &str) -> Self {
+        let Some(of_model) = &self.of_model else {
+            return self.clone();
+        };
+        let mut destination = of_model(model);
+        // The first rewrite is the address, and the rest are hooks.
+        destination.rewrites.extend_from_slice(&self.rewrites[1..]);
+        Self {
+            has_hooks: self.has_hooks,
+            weight: self.weight,
+            ..destination
+        }
+    }
+
     /// Who it calls.
     pub fn target(&self) -> &Target {
         &self.target
@@ -85,6 +112,7 @@ impl<P> Destination<P> {
 }
 
 /// What the destinations of one set of routes must know of each other's accounts.
+#[derive(Clone)]
 pub(crate) struct RouteAccounts {
     /// The provider that any key in the HTTP client's default headers is for.
     pub clients_provider: Option<String>,
@@ -103,6 +131,7 @@ impl<P: 'static> Destination<P> {
         let callers_host = request
             .http()
             .and_then(|http| http.uri().authority().cloned());
+        request.expand_recalled();
         for rewrite in &self.rewrites {
             contain("rewrite", || rewrite(request))??;
         }
@@ -148,6 +177,7 @@ impl<P> Clone for Destination<P> {
             target: self.target.clone(),
             rewrites: self.rewrites.clone(),
             probe: self.probe.clone(),
+            of_model: self.of_model.clone(),
             ..*self
         }
     }

@@ -218,7 +218,8 @@ impl Provider {
         Ok(self)
     }
 
-    /// Sets the output cap for requests that are translated to Anthropic's format and have none. Default: 4,096.
+    /// Sets the output cap for requests that have none, and are translated to Anthropic's or Bedrock's format. By default
+    /// it is 16,000 tokens, and the budget for thinking on top.
     #[must_use]
     pub fn output_cap(self, tokens: u32) -> Self {
         Self {

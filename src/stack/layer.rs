@@ -1,5 +1,6 @@
 //! The whole stack in one layer.
 
+use serde_json::json;
 use std::collections::BTreeMap;
 
 use tower::{BoxError, Layer, Service};
@@ -16,6 +17,8 @@ use crate::layers::budget::accounts::Accounts;
 use crate::layers::budget::layer::BudgetLayer;
 use crate::layers::classify::layer::ClassifyLayer;
 use crate::layers::compact::layer::CompactLayer;
+use crate::layers::conversation::layer::ConversationLayer;
+use crate::layers::count::layer::CountLayer;
 use crate::layers::fallback::layer::FallbackLayer;
 use crate::layers::fallback::routes::Routes;
 use crate::layers::hedge::layer::HedgeLayer;
@@ -28,11 +31,11 @@ use crate::layers::tenant::layer::TenantLayer;
 #[cfg(feature = "validate")]
 use crate::layers::validate::layer::ValidateLayer;
 use crate::types::error::ModelError;
-use crate::types::target::Target;
+use crate::types::target::{ANY_MODEL, Target};
 
 /// The whole stack as one layer, for HTTP. Start here, unless you want to choose the layers yourself.
 ///
-/// From the top, they are Observe, [yours for each call](Self::per_call), Tenant, Hedge,
+/// From the top, they are Observe, [yours for each call](Self::per_call), Tenant, Count, Conversation, Hedge,
 /// Fallback, Compact, Validate, Retry, Translate, Mend, CircuitBreaker, RateLimit, Budget,
 /// [yours for each attempt](Self::per_attempt), Authorize and Classify.
 ///
@@ -58,6 +61,7 @@ pub struct StackLayer {
     observe: ObserveLayer,
     hedge: Option<HedgeLayer>,
     tenants: Option<TenantLayer>,
+    conversations: ConversationLayer,
     pub(crate) fallback: FallbackLayer,
     compact: Option<CompactLayer>,
     #[cfg(feature = "validate")]
@@ -86,6 +90,7 @@ impl StackLayer {
             observe: ObserveLayer::default(),
             hedge: None,
             tenants: None,
+            conversations: ConversationLayer::default(),
             fallback: FallbackLayer::new(routes),
             compact: None,
             #[cfg(feature = "validate")]
@@ -122,6 +127,15 @@ impl StackLayer {
         match stack.budget {
             Some(_) => stack,
             None => stack.budget(BudgetLayer::new([])),
+        }
+    }
+
+    /// Sets where stored conversations are remembered. By default that is this process's memory.
+    #[must_use]
+    pub fn conversations(self, layer: ConversationLayer) -> Self {
+        Self {
+            conversations: layer,
+            ..self
         }
     }
 
@@ -274,6 +288,7 @@ impl StackLayer {
         Self {
             tenants: inherit_if_both(stack.tenants, &older.tenants, TenantLayer::inherit),
             hedge: inherit_if_both(stack.hedge, &older.hedge, HedgeLayer::inherit),
+            conversations: stack.conversations.inherit(&older.conversations),
             fallback: stack.fallback.inherit(&older.fallback),
             retry: stack.retry.inherit(&older.retry),
             mend: stack.mend.inherit(&older.mend),
@@ -288,6 +303,23 @@ impl StackLayer {
     /// Each route's targets: see [`FallbackLayer::routes`].
     pub fn routes(&self) -> BTreeMap<String, Vec<Target>> {
         self.fallback.routes()
+    }
+
+    /// The routes' names as a list of models, which OpenAI's and Anthropic's clients both read. A server gives it for `GET /models`.
+    pub fn models(&self) -> serde_json::Value {
+        let names: Vec<String> = self
+            .routes()
+            .into_keys()
+            .filter(|name| name != ANY_MODEL)
+            .collect();
+        let model = |name: &String| {
+            json!({
+                "id": name, "object": "model", "created": 0, "owned_by": "llm-tower",
+                "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z",
+            })
+        };
+        let models: Vec<_> = names.iter().map(model).collect();
+        json!({"object": "list", "data": models, "has_more": false, "first_id": names.first(), "last_id": names.last()})
     }
 
     /// Waits up to `limit` for spend that is still on its way to a fleet's store. Call it before the process exits.
@@ -358,8 +390,8 @@ where
         }
         let routed = self.fallback.layer(client);
         let mut client = match &self.hedge {
-            Some(hedge) => ModelClient::new(hedge.layer(routed)),
-            None => ModelClient::new(routed),
+            Some(hedge) => self.above_routes(hedge.layer(routed)),
+            None => self.above_routes(routed),
         };
         if let Some(tenants) = &self.tenants {
             client = ModelClient::new(tenants.layer(client));
@@ -370,6 +402,25 @@ where
 }
 
 impl StackLayer {
+    /// Count and Conversation, which must know the routes.
+    fn above_routes<S>(&self, inner: S) -> ModelClient
+    where
+        S: Service<ModelRequest, Response = ModelResponse, Error = ModelError, Future: Send>
+            + Clone
+            + Send
+            + Sync
+            + 'static,
+    {
+        let fallback = self.fallback.clone();
+        let conversations = self
+            .conversations
+            .clone()
+            .only_for(move |target| fallback.may_lose_conversation(target));
+        let fallback = self.fallback.clone();
+        let count = CountLayer::only_for(move |target| fallback.has_route(target));
+        ModelClient::new(count.layer(conversations.layer(inner)))
+    }
+
     /// The layers from Retry down to RateLimit.
     fn retrying<S>(&self, inner: S) -> ModelClient
     where

@@ -54,6 +54,7 @@ struct Inner {
     is_postponed: bool,
     ends_call: bool,
     attempts: Vec<Attempt>,
+    changed: Vec<String>,
     listing: Listing,
 }
 
@@ -94,6 +95,7 @@ impl ModelError {
             is_postponed: false,
             ends_call: defaults.ends_call,
             attempts: Vec::new(),
+            changed: Vec::new(),
             listing: Listing::NotYet,
         }))
     }
@@ -325,6 +327,10 @@ impl ModelError {
         self.0.listing = listing;
     }
 
+    pub(crate) fn set_changed(&mut self, fields: Vec<String>) {
+        self.0.changed = fields;
+    }
+
     pub(crate) fn set_attempts(&mut self, attempts: Vec<Attempt>) {
         self.0.attempts = attempts;
     }
@@ -476,6 +482,11 @@ impl ModelError {
     /// The provider's own response, with credentials redacted. For a stream, the failing event.
     pub fn response(&self) -> Option<&http::Response<Bytes>> {
         self.0.response.as_ref()
+    }
+
+    /// The fields that were [changed](crate::ModelResponse::changed) in the request that failed.
+    pub fn changed(&self) -> &[String] {
+        &self.0.changed
     }
 
     /// Every attempt of the call, in order.

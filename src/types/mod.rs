@@ -3,6 +3,7 @@
 pub(crate) mod attempt;
 pub(crate) mod body;
 pub(crate) mod bucket;
+pub(crate) mod changes;
 pub(crate) mod config_error;
 pub(crate) mod credential;
 pub(crate) mod error;

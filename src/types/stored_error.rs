@@ -25,6 +25,8 @@ struct Stored {
     ends_call: bool,
     response: Option<Response>,
     attempts: Vec<Attempt>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    changed: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,6 +60,7 @@ impl Serialize for ModelError {
             ends_call: self.ends_call(),
             response,
             attempts: self.attempts().to_vec(),
+            changed: self.changed().to_vec(),
         };
         stored.serialize(serializer)
     }
@@ -73,6 +76,7 @@ impl<'de> Deserialize<'de> for ModelError {
             .postponed(stored.is_postponed);
         error.set_resume(stored.resume);
         error.set_attempts(stored.attempts);
+        error.set_changed(stored.changed);
         error = stored
             .user_message
             .into_iter()

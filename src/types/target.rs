@@ -5,6 +5,9 @@ use std::sync::{Arc, LazyLock};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+/// In the place of a model's or a route's name, it stands for any.
+pub(crate) const ANY_MODEL: &str = "*";
+
 /// Who is called: a provider, a model and which credential. Cheap to clone and to look up.
 ///
 /// All shared state is keyed by it, so one tenant's dead key never shuts out another's.
@@ -150,7 +153,7 @@ impl<T> ByTarget<T> {
         self.0
             .get(target)
             .or_else(|| self.for_model(target, target.model()))
-            .or_else(|| self.for_model(target, "*"))
+            .or_else(|| self.for_model(target, ANY_MODEL))
     }
 
     fn for_model(&self, target: &Target, model: &str) -> Option<&T> {

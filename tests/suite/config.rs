@@ -204,7 +204,10 @@ fn the_reference_in_the_docs_is_a_valid_file() {
     let file = regex::Regex::new(r#""\w+_KEY(_2)?""#)
         .unwrap()
         .replace_all(&file, "\"CARGO_PKG_NAME\"");
-    assert_eq!(file.parse::<Config>().unwrap().routes(), ["batch", "chat"]);
+    assert_eq!(
+        file.parse::<Config>().unwrap().routes(),
+        ["*", "batch", "chat"]
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -279,3 +279,36 @@ async fn a_busy_thread_does_not_hold_a_quick_stream_back() {
         .unwrap();
     assert!(began.elapsed() <= ms(10), "{:?}", began.elapsed());
 }
+
+#[tokio::test]
+async fn it_lists_its_routes_and_turns_a_websocket_away() {
+    let app = example::app(RunningStack::new(
+        StackLayer::new(Routes::default().route("chat", route("a"))),
+        primary([ok()]),
+    ));
+    let listing = app
+        .clone()
+        .oneshot(
+            http::Request::get("/v1/models")
+                .body(String::new())
+                .unwrap(),
+        )
+        .await
+        .unwrap();
+    let listing: Value = serde_json::from_slice(
+        &axum::body::to_bytes(listing.into_body(), 1 << 20)
+            .await
+            .unwrap(),
+    )
+    .unwrap();
+    assert_eq!(listing["data"][0]["id"], "chat");
+
+    let upgrade = http::Request::get("/v1/responses").header("upgrade", "websocket");
+    assert_eq!(
+        app.oneshot(upgrade.body(String::new()).unwrap())
+            .await
+            .unwrap()
+            .status(),
+        426
+    );
+}

@@ -8,6 +8,7 @@ mod billing;
 mod billing_simulation;
 mod breaker;
 mod budgets;
+mod catch_all;
 mod classify;
 #[path = "../common/mod.rs"]
 mod common;
@@ -49,6 +50,7 @@ mod skimming;
 mod stored;
 mod stream_usage;
 mod streams;
+mod strict_hosts;
 mod tenants;
 mod tools;
 mod translation;

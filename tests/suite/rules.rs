@@ -19,6 +19,15 @@ async fn phrases() {
     #[rustfmt::skip]
     let cases = [
         (400, "Budget has been exceeded for this team.", "budget_exceeded text.budget"),
+        (400, "max tokens of 200000 exceeded", "context_length text.context"),
+        (400, "Please make sure your payload is below 26214400 bytes", "request_too_large text.too_large"),
+        (500, "Value is not callable: null at row 49, column 79", "invalid_request text.template"),
+        (500, "Context size has been exceeded.", "overloaded text.full_cache"),
+        (403, "Your request did not allow prompt caching.", "invalid_request text.no_caching"),
+        (400, "A short history can lead to degraded answers.", "invalid_request status"),
+        (400, "The operator named here cannot be overloaded.", "invalid_request status"),
+        (400, "Overloaded", "overloaded text.capacity"),
+        (400, "Function id 'f': DEGRADED function cannot be invoked", "overloaded text.capacity"),
         (429, "Request too large for this tier.", "request_too_large text.whole_allowance"),
         (429, "Rate limit on tokens per minute: Limit 70, Used 0, Requested ~129.", "request_too_large limit.never_fits"),
         (429, "Rate limit reached on tokens per day.", "quota_exhausted text.long_window"),
@@ -392,4 +401,15 @@ async fn waits_and_limits_of_zero_are_read_from_fields_and_headers() {
             error.response()
         );
     }
+}
+
+#[tokio::test]
+async fn an_interrupted_answer_is_a_break() {
+    let choice = json!({"message": {"content": "Half of"}, "finish_reason": "server_interrupted"});
+    check(
+        200,
+        json!({"choices": [choice]}),
+        "server_error finish.error",
+    )
+    .await;
 }

@@ -172,7 +172,10 @@ def converse(body: Json) -> Iterator[str]:
     schemas = [json.loads(inner["schema"]) for inner in inside(body.get("outputConfig")) if "schema" in inner]
     yield from alternation(body["messages"], "content")
     yield from pairing(steps, r"[a-zA-Z0-9_.:-]{1,64}")
-    yield from names([tool["toolSpec"] for tool in body.get("toolConfig", {}).get("tools", [])], r"[a-zA-Z0-9_-]{1,64}")
+    tools = body.get("toolConfig", {}).get("tools", [])
+    if sum("cachePoint" in inner for inner in inside(body)) > 4:
+        yield "it has more than four cache points"
+    yield from names([tool["toolSpec"] for tool in tools if "cachePoint" not in tool], r"[a-zA-Z0-9_-]{1,64}")
     yield from anthropic_strictness(schemas)
     if any(step.kind != "other" for step in steps) and "toolConfig" not in body:
         yield "tool blocks need a `toolConfig`"

@@ -33,17 +33,42 @@ fn message(error: &ModelError) -> String {
     }
 }
 
+/// Whether it is an overflow that the format's clients would not know by its message.
+pub(crate) fn needs_rewording(error: &ModelError, format: Format) -> bool {
+    let opening = format.descriptor().errors.overflow_opening;
+    error.kind() == Kind::ContextLength && !error.message().starts_with(opening)
+}
+
+fn reworded_overflow(error: &ModelError, format: Format) -> String {
+    let opening = format.descriptor().errors.overflow_opening;
+    let facts = error.facts();
+    // Claude Code reads from these numbers how much it must cut.
+    match facts.tokens_requested.zip(facts.token_limit) {
+        Some((tokens, limit)) => format!(
+            "{opening}: {tokens} tokens > {limit} maximum. {}",
+            message(error)
+        ),
+        None => format!("{opening}: {}", message(error)),
+    }
+}
+
 /// Gives `write` the failure as a response of this status tells it.
 fn with_text<T>(
     error: &ModelError,
     status: StatusCode,
+    format: Format,
     write: impl FnOnce(&ErrorText<'_>) -> T,
 ) -> T {
+    let message = if needs_rewording(error, format) {
+        reworded_overflow(error, format)
+    } else {
+        message(error)
+    };
     write(&ErrorText {
         status,
         is_overload: error.kind() == Kind::Overloaded,
         code: code(error),
-        message: &message(error),
+        message: &message,
     })
 }
 
@@ -56,7 +81,7 @@ pub(crate) fn error_body(
 ) -> Bytes {
     let writer = &format.descriptor().errors;
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    with_text(error, status, |text| {
+    with_text(error, status, format, |text| {
         if let Some((name, value)) = (writer.header)(text) {
             headers.insert(name, HeaderValue::from_static(value));
         }
@@ -68,7 +93,7 @@ pub(crate) fn error_body(
 pub(crate) fn error_event(error: &ModelError, format: Format) -> Bytes {
     let writer = &format.descriptor().errors;
     let status = error.kind().defaults().status;
-    let data = with_text(error, status, |text| (writer.event)(text).to_vec());
+    let data = with_text(error, status, format, |text| (writer.event)(text).to_vec());
     let mut out = Vec::new();
     format.framing().write(writer.event_name, &data, &mut out);
     out.into()

@@ -180,7 +180,7 @@ impl<'a> Signals<'a> {
 
     fn by_overriding_phrase(&self) -> Option<RuleMatch> {
         let with_links = self.envelope.message.to_lowercase().replace('-', " ");
-        self.first(phrases::OVERRIDING, None, |phrase| {
+        self.first(phrases::OVERRIDING, None, |_, phrase| {
             holds_phrase(&with_links, phrase)
         })
     }
@@ -188,15 +188,27 @@ impl<'a> Signals<'a> {
     /// Matches on the error's code. A billing code is ignored if the body states a short wait, but not for a
     /// `retry-after` header, which proxies add to every 429.
     fn by_code(&self, table: &[Rule]) -> Option<RuleMatch> {
-        self.first(table, self.wait_in_body, |code| {
+        self.first(table, self.wait_in_body, |_, code| {
             self.envelope.has_code(code)
         })
     }
 
     fn by_phrase(&self) -> Option<RuleMatch> {
-        self.first(phrases::PHRASES, self.facts.retry_after, |phrase| {
-            holds_phrase(&self.words, phrase)
+        self.first(phrases::PHRASES, self.facts.retry_after, |kind, phrase| {
+            holds_phrase(&self.words, phrase) && !self.outranks(kind, phrase)
         })
+    }
+
+    /// Whether the status counts for more than this phrase. A 400 blames the request, and one word somewhere in a
+    /// sentence is too little to say otherwise.
+    fn outranks(&self, kind: Kind, phrase: &str) -> bool {
+        const SHORTEST_SENTENCE: usize = 5;
+        let is_one_word = phrase.is_ascii() && !phrase.contains([' ', '_']);
+        let is_sentence = self.words.split_whitespace().count() >= SHORTEST_SENTENCE;
+        let agrees = kind.defaults().blames_request || kind == Kind::ContentFiltered;
+        // A word that opens the message with a colon is the error's code.
+        let is_code = self.words.starts_with(&format!("{phrase}:"));
+        matches!(self.status, 400 | 422) && is_one_word && is_sentence && !agrees && !is_code
     }
 
     fn by_status(&self) -> RuleMatch {
@@ -211,14 +223,14 @@ impl<'a> Signals<'a> {
         &self,
         table: &[Rule],
         wait: Option<Duration>,
-        matches: impl Fn(&str) -> bool,
+        matches: impl Fn(Kind, &str) -> bool,
     ) -> Option<RuleMatch> {
         let clears_soon = self.status == 429 && wait.is_some_and(|wait| wait <= THROTTLE_WAIT);
         table
             .iter()
             .filter(|rule| rule.statuses.include(self.status))
             .filter(|rule| !(clears_soon && rule.kind == Kind::QuotaExhausted))
-            .find(|rule| rule.any_of.iter().any(|line| matches(line)))
+            .find(|rule| rule.any_of.iter().any(|line| matches(rule.kind, line)))
             .map(|rule| (rule.name, rule.kind))
     }
 

@@ -1,12 +1,25 @@
 //! Lowers the numbers in a request to what a model takes.
 
+use super::complaint::Complaint;
 use crate::dialect::formats::descriptor::RequestKeys;
 use crate::dialect::formats::format::Format;
 use crate::dialect::json::tree::Node;
 use crate::dialect::json::view::Path;
+use crate::util::text::pattern;
 
 /// Anthropic's least budget for thinking.
 const LEAST_THINKING: u32 = 1_024;
+
+#[rustfmt::skip]
+pub(super) const STATES_CEILING: &[&str] = &[
+    "at most",              // OpenAI
+    "maximum",              // Anthropic
+    "less than",            // Groq
+    "<=",                   // Text Generation Inference
+    "range",                // DeepSeek, Alibaba, Gemini
+    "limit",                // Bedrock
+    "exceed", "too large", "between",
+];
 
 /// Where a request of any format can have these.
 pub(super) fn places(keys: fn(&RequestKeys) -> &'static [Path]) -> impl Iterator<Item = Path> {
@@ -55,4 +68,14 @@ fn keep_thinking_below(holder: &mut Node<'_>, key: &str, cap: u32) -> bool {
         holder.remove(key);
     }
     true
+}
+
+/// The highest temperature that a refusal states, if the request's is above it.
+pub(crate) fn of_temperature(complaint: &Complaint<'_>, own: f64) -> Option<f64> {
+    let is_about_it = complaint.has_word("temperature") && complaint.has_any(STATES_CEILING);
+    let numbers = pattern!(r"(?-u)\b\d(?:\.\d+)?\b").find_iter(&complaint.text);
+    let below = numbers
+        .filter_map(|number| number.as_str().parse().ok())
+        .filter(|&number| number > 0.0 && number < own);
+    below.reduce(f64::max).filter(|_| is_about_it)
 }

@@ -1,5 +1,6 @@
 //! What a refusal says.
 
+use crate::dialect::errors::rules::matching::holds_phrase;
 use crate::types::error::ModelError;
 use crate::util::text::pattern;
 
@@ -20,6 +21,10 @@ impl<'a> Complaint<'a> {
         let field = found.as_ref().map_or("", |found| &found[1]);
         let text = format!("{} {field}", error.message()).to_lowercase();
         Self { text, error }
+    }
+
+    pub(crate) fn has_word(&self, word: &str) -> bool {
+        holds_phrase(&self.text, word)
     }
 
     pub(crate) fn has_any(&self, phrases: &[&str]) -> bool {

@@ -3,7 +3,7 @@
 use super::change::Change;
 use super::complaint::Complaint;
 use crate::dialect::formats::format::Format;
-use crate::dialect::json::tree::{Node, without};
+use crate::dialect::json::tree::without;
 use crate::dialect::json::view::{Fields, Path};
 
 /// The hints that many formats have. A part stands before the whole, so that no more is dropped than is named.
@@ -18,7 +18,8 @@ const COMMON_HINTS: &[Path] = &[
     &["context_management"], &["provider"], &["cache_control"],
     &["prompt_cache_key"], &["prompt_cache_retention"], &["prompt_cache_options"],
     &["messages", "reasoning_content"], &["messages", "reasoning_details"], &["messages", "reasoning"],
-    &["messages", "annotations"], &["messages", "content", "cache_control"],
+    &["messages", "annotations"], &["messages", "content", "cache_control"], &["messages", "thinking_blocks"],
+    &["messages", "tool_calls", "extra_content"], &["include"], &["client_metadata"],
 ];
 
 /// Anthropic enforces only so many schemas in one request, in whatever format it is reached.
@@ -39,6 +40,7 @@ const EVERYDAY_WORDS: &[&str] = &[
     "reasoning",
     "summary",
     "prediction",
+    "include",
 ];
 
 #[rustfmt::skip]
@@ -53,11 +55,16 @@ pub(crate) const REJECTS_FIELD: &[&str] = &[
     "is unsupported",                   // Groq, Cerebras
     "is deprecated",                    // Anthropic
     "does not support parameter",       // xAI
+    "unrecognized", "unrecognised", "not recognized", "unknown key", "unknown argument", "unknown property",
+    "unsupported field", "unsupported argument", "unsupported key", "unsupported property",
+    "unexpected field", "unexpected key", "unexpected parameter", "unexpected property", "unexpected argument",
+    "additional properties", "additionalproperties", "extra fields", "extra_forbidden", "no such field",
 ];
 #[rustfmt::skip]
 const REJECTS_VALUE: &[&str] = &[
     "unsupported value",                // OpenAI
     "not support", "n't support", "not allowed", "not enabled", "may only be", "cannot", "invalid",
+    "unsupported", "not permitted", "not accept", "not available", "not a valid", "not implemented", "forbidden",
     "expected `thinking`",              // Anthropic, where the last call has lost its thinking
 ];
 /// Words that make a rejection depend on the rest of the request.
@@ -158,12 +165,7 @@ impl Hint {
     }
 
     fn value_in(&self, body: &Fields<'_>) -> Option<String> {
-        let mut found = None;
-        without(body, &[]).edit_at(self.0, &mut |holder, key| {
-            found = found.take().or_else(|| holder.get(key).map(Node::to_text));
-            false
-        });
-        found
+        without(body, &[]).json_at(self.0)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
+use crate::dialect::formats::descriptor::TurnKeys;
 use crate::dialect::json::tree::Node;
 
 /// Which tool-call ids are accepted.
@@ -34,19 +35,32 @@ impl Ids {
         (!self.accepts(id)).then(|| Sha256::digest(id)[..9].iter().filter_map(letter).collect())
     }
 
-    /// Replaces those in one message of Chat Completions or of Messages, and says whether there were any.
-    pub(crate) fn replace_in(self, message: &mut Node<'_>) -> bool {
-        let in_block = |block: &mut Node<'_>| {
-            (block.is("type", "tool_use") && self.replace(block, "id"))
-                | self.replace(block, "tool_use_id")
-        };
-        self.replace(message, "tool_call_id")
-            | message.edit_each("tool_calls", |call| self.replace(call, "id"))
-            | message.edit_each("content", in_block)
+    /// Replaces those in a request's turns, and says whether there were any.
+    pub(crate) fn replace_in(self, body: &mut Node<'_>, keys: &TurnKeys) -> bool {
+        // A result may answer a call that the provider has stored under its old id.
+        if body.has("previous_response_id") || body.has("conversation") {
+            return false;
+        }
+        let mut changed = false;
+        for path in keys.call_id_paths {
+            changed |= body.edit_each(keys.list, |turn| {
+                turn.edit_at(path, &mut |holder, key| self.replace(holder, key))
+            });
+        }
+        changed
     }
 
-    fn replace(self, holder: &mut Node<'_>, key: &'static str) -> bool {
+    fn replace<'a>(self, holder: &mut Node<'a>, key: &'a str) -> bool {
         let replacement = holder.text(key).and_then(|id| self.replacement(&id));
         replacement.map(|id| holder.set(key, id)).is_some()
     }
+}
+
+/// For a server that pairs calls and results by their names and order alone. Says whether there were any.
+pub(crate) fn remove(body: &mut Node<'_>, keys: &TurnKeys) -> bool {
+    let mut changed = false;
+    for path in keys.call_id_paths {
+        changed |= body.edit_each(keys.list, |turn| turn.remove_at(path));
+    }
+    changed
 }

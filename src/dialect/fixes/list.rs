@@ -3,7 +3,10 @@
 use super::change::Change;
 use super::complaint::Complaint;
 use super::ids::Ids;
-use super::{hints, output_cap, reasoning};
+use super::{ceilings, effort, hints, output_cap, reasoning, tools};
+use crate::dialect::formats::format::Format;
+use crate::dialect::json::tree::without;
+use crate::dialect::request::optional_tools::OptionalTools;
 use crate::dialect::request::scan::Scan;
 use crate::types::error::ModelError;
 use crate::types::payload::HttpRequest;
@@ -15,6 +18,7 @@ struct Fix {
     presets: &'static [&'static str],
 }
 
+/// A fix that a refusal asks for by naming a hint, a cap or a number, or that no refusal asks for.
 const fn repair(change: Change, presets: &'static [&'static str]) -> Fix {
     Fix {
         change,
@@ -28,6 +32,18 @@ const fn mend(change: Change, words: &'static [&'static [&'static str]]) -> Fix 
         change,
         words,
         presets: &[],
+    }
+}
+
+const fn both(
+    change: Change,
+    presets: &'static [&'static str],
+    words: &'static [&'static [&'static str]],
+) -> Fix {
+    Fix {
+        change,
+        words,
+        presets,
     }
 }
 
@@ -49,16 +65,31 @@ const NO_CHUNKS: &[&str] = &[
 
 #[rustfmt::skip]
 const STALE_REASONING: &[&str] = &[
-    "in `thinking` block", "in thinking block",     // Anthropic
+    "`thinking` block",                             // Anthropic
     "in `redacted_thinking` block",                 // Anthropic
     "thinking.signature",                           // Anthropic
     "each thinking block must",                     // Anthropic
+    "`redacted_thinking` blocks",                   // Anthropic: they "cannot be modified"
+    "thinking block", "reasoning block",
     "encrypted content", "encrypted_content",       // OpenAI
     "of type 'reasoning'", "'reasoning' item",      // OpenAI
     "item with id 'rs_",                            // OpenAI
 ];
 
-/// Repairs are made in this order, and a refusal gets the first mend that it asks for.
+#[rustfmt::skip]
+const CALL_IDS: &[&str] = &["call_id", "call id", "call.id", "calls[", "calls.", "use_id", "use.id", "useid"];
+#[rustfmt::skip]
+const BAD_FORM: &[&str] = &["too long", "length", "at most", "characters", "pattern", "regular expression", "format", "alphanumeric"];
+const SIGNATURES: &[&str] = &["thought signature", "thought_signature", "thoughtsignature"];
+const CACHE_MARKS: &[&str] = &[
+    "cache_control",
+    "cachepoint",
+    "cache point",
+    "prompt caching",
+];
+
+/// Repairs are made in this order. A refusal gets the first mend that it asks for and that changes the request. So
+/// the words need only name the subject, and they still fit when a server puts its complaint in another way.
 #[rustfmt::skip]
 static FIXES: &[Fix] = &[
     repair(Change::Refuse("n"), &["groq", "ollama"]),
@@ -83,30 +114,36 @@ static FIXES: &[Fix] = &[
     repair(output_cap::OLD_NAME, &["mistral", "deepseek", "ollama"]),
     repair(Change::Rename("seed", "random_seed"), &["mistral"]),
     repair(Change::HighestTemperature(1.5), &["mistral"]),
-    repair(Change::OpenAiLimits, OPENAI),
+    both(Change::DropDefault("n"), OPENAI, &[&["'n'", "`n`", "\"n\""]]),
+    both(Change::OpenAiLimits, OPENAI, &[&["user", "safety_identifier"], BAD_FORM]),
+    mend(Change::NoEffortBesideTools, &[&["tools"], &["effort"], &["none"]]),
+    mend(Change::DropCacheMarks, &[CACHE_MARKS]),
+    both(Change::OfferOnlyNamedTool, &["llamacpp"], &[&["tool_choice", "tool choice"], &["type", "string", "object", "support"]]),
 
-    repair(Change::CallIds(Ids::UpTo(40)), OPENAI),
-    repair(Change::CallIds(Ids::Plain), &["anthropic", "bedrock"]),
-    repair(Change::CallIds(Ids::Nine), &["mistral"]),
+    both(Change::CallIds(Ids::UpTo(40)), OPENAI, &[CALL_IDS, BAD_FORM]),
+    both(Change::CallIds(Ids::Plain), &["anthropic", "bedrock"], &[CALL_IDS, BAD_FORM]),
+    both(Change::CallIds(Ids::Nine), &["mistral"], &[CALL_IDS, BAD_FORM]),
+    // Vertex.
+    mend(Change::DropCallIds, &[&["\"id\"", "'id'", ".id"], &["function_call", "function_response", "functioncall", "functionresponse"]]),
 
-    repair(Change::LiftThinkingChunks, NO_CHUNKS),
-    repair(Change::SignFirstCalls, &["gemini"]),
+    both(Change::LiftThinkingChunks, NO_CHUNKS, &[&["thinking", ".content", "\"content\""]]),
+    both(Change::SignFirstCalls, &["gemini"], &[SIGNATURES, &["missing", "required", "must"]]),
     repair(Change::ReasoningBesideCalls, &["deepseek"]),
-    repair(Change::DropUnsignedThinking, &["anthropic"]),
+    both(Change::DropUnsignedThinking, &["anthropic"], &[&["signature"]]),
     repair(Change::Drop(&["messages", "reasoning_content"]), NO_REASONING_CONTENT),
     repair(Change::Drop(&["messages", "reasoning"]), NO_REASONING),
     repair(Change::Drop(&["messages", "reasoning_details"]), NO_REASONING),
     repair(Change::Drop(&["messages", "thinking_blocks"]), NO_REASONING),
     repair(Change::Drop(&["messages", "tool_calls", "extra_content"]), NO_SIGNATURES),
     repair(Change::Drop(&["messages", "annotations"]), &["groq"]),
-    mend(Change::ReplaceSignatures, &[&["thought signature", "thought_signature"]]),
-    mend(Change::ReasoningInEveryTurn, &[&["reasoning_content"], &["passed back", "missing"]]),
+    mend(Change::ReplaceSignatures, &[SIGNATURES]),
+    mend(Change::ReasoningInEveryTurn, &[&["reasoning_content"], &["passed back", "missing", "required", "must"]]),
     mend(Change::DropStaleReasoning, &[STALE_REASONING]),
 
-    Fix { change: Change::DeveloperAsSystem, words: &[&["developer"], &["role", "variant"]], presets: &["mistral", "deepseek"] },
-    repair(Change::UserApartFromTool, &["mistral"]),
+    both(Change::UserApartFromTool, &["mistral"], &[&["role", "user"], &["after", "follow", "alternate"]]),
+    both(Change::DeveloperAsSystem, &["mistral", "deepseek", "ollama"], &[&["developer", "role"]]),
     // Qwen's template.
-    mend(Change::OneSystemMessage, &[&["system message must be at the beginning"]]),
+    mend(Change::OneSystemMessage, &[&["system"], &["beginning", "first", "only one"]]),
     // Llama on Bedrock.
     mend(Change::ResultsApart, &[&["tool result blocks cannot be provided in the same turn"]]),
 ];
@@ -117,26 +154,46 @@ pub(crate) fn repairs_of(preset: &str) -> Vec<Change> {
     needed.map(|fix| fix.change.clone()).collect()
 }
 
-/// The change that a refusal of this request asks for, given those that were made already. A cap's number and a
-/// hint's name are read from its words, so those are in no list.
-pub(crate) fn mend_for(
+/// The changes that a refusal of this request may be asking for, the likeliest first, given those that were made
+/// already. Numbers, levels and the names of hints are read from its words, so those are in no list.
+pub(crate) fn mends_for(
     error: &ModelError,
     request: &HttpRequest,
+    format: Format,
     made: &[Change],
-) -> Option<Change> {
+) -> Vec<Change> {
     let complaint = &Complaint::of(error);
     let scan = Scan::peek(request);
-    let body = &scan.json()?.fields();
+    let body = &scan.json().unwrap_or_default().fields();
     let is_asked_for = |fix: &&Fix| {
         !fix.words.is_empty() && fix.words.iter().all(|group| complaint.has_any(group))
     };
-    let listed = || match &FIXES.iter().find(is_asked_for)?.change {
-        Change::DropStaleReasoning => Some(stale_reasoning(complaint, made)),
-        change => Some(change.clone()),
-    };
-    output_cap::asked_for(complaint, body)
-        .or_else(listed)
-        .or_else(|| hints::asked_for(complaint, body))
+    let listed = FIXES
+        .iter()
+        .filter(is_asked_for)
+        .map(|fix| match &fix.change {
+            Change::DropStaleReasoning => stale_reasoning(complaint, made),
+            change => change.clone(),
+        });
+    let temperature = body.get("temperature").number();
+    let highest = temperature.and_then(|own| ceilings::of_temperature(complaint, own));
+    let optional = request.extensions().get::<OptionalTools>();
+    let refused_tool =
+        optional.and_then(|optional| tools::optional_refused(complaint, body, optional));
+
+    let mut mends = Vec::new();
+    mends.extend(output_cap::asked_for(complaint, body));
+    mends.extend(listed);
+    mends.extend(highest.map(Change::HighestTemperature));
+    mends.extend(effort::asked_for(
+        complaint,
+        &format.descriptor().effort,
+        &mut without(body, &[]),
+    ));
+    mends.extend(refused_tool.map(Change::DropTool));
+    mends.extend(hints::asked_for(complaint, body));
+    mends.retain(|mend| !made.iter().any(|earlier| mend.undoes(earlier)));
+    mends
 }
 
 /// A provider names only the first stale block. After two, there are likely to be many.

@@ -7,7 +7,7 @@ use crate::types::error::ModelError;
 
 pub(crate) const MAX_USER_ID: usize = 64;
 pub(crate) const MAX_OPENAI_STOPS: usize = 4;
-pub(crate) const LIMITED_FIELDS: [&str; 4] = ["stop", "n", "user", "safety_identifier"];
+pub(crate) const LIMITED_FIELDS: [&str; 3] = ["stop", "user", "safety_identifier"];
 
 /// A stand-in of [`MAX_USER_ID`] characters, which is always the same for the same user.
 pub(crate) fn hashed_user_id(id: &str) -> String {
@@ -31,7 +31,7 @@ pub(crate) fn keep_to_limits(body: &mut Node<'_>) -> Result<bool, ModelError> {
     {
         return Err(ModelError::unsupported("more than four stop sequences"));
     }
-    let mut changed = is_default(body, "n") && body.remove("n").is_some();
+    let mut changed = false;
     for key in ["user", "safety_identifier"] {
         if let Some(id) = body.text(key).filter(|id| id.len() > MAX_USER_ID) {
             body.set(key, hashed_user_id(&id));

@@ -1,6 +1,6 @@
 //! An output cap that is above the model's ceiling, that does not fit beside the input, or that has the wrong name.
 
-use super::ceilings::places;
+use super::ceilings::{STATES_CEILING, places};
 use super::change::Change;
 use super::complaint::Complaint;
 use super::hints::REJECTS_FIELD;
@@ -16,21 +16,11 @@ const NAMES_CAP: &[&str] = &[
     "max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "maxoutputtokens", "maxtokens",
     "output tokens", "completion tokens", "maximum tokens", "max tokens", "output limit",
 ];
-#[rustfmt::skip]
-const SETS_CEILING: &[&str] = &[
-    "at most",              // OpenAI
-    "maximum",              // Anthropic
-    "less than",            // Groq
-    "<=",                   // Text Generation Inference
-    "range",                // DeepSeek, Alibaba, Gemini
-    "limit",                // Bedrock
-    "exceed", "too large", "between",
-];
 /// With less room than this, or than half of the cap, the conversation is what must shrink.
 const USEFUL_ROOM: u32 = 1_024;
 
 /// The numbers that stand alone, and not in a model's name or an id.
-fn numbers(text: &str) -> Vec<u32> {
+pub(super) fn numbers(text: &str) -> Vec<u32> {
     let words = pattern!(r"(?-u)\d{1,3}(?:,\d{3})+\b|[\w.-]+").find_iter(text);
     words
         .filter_map(|word| {
@@ -57,7 +47,7 @@ pub(crate) fn asked_for(complaint: &Complaint<'_>, body: &Fields<'_>) -> Option<
     if !complaint.has_any(NAMES_CAP) {
         return None;
     }
-    if complaint.has_any(REJECTS_FIELD) && !complaint.has_any(SETS_CEILING) {
+    if complaint.has_any(REJECTS_FIELD) && !complaint.has_any(STATES_CEILING) {
         let has_new_name = body.get("max_completion_tokens").is_present();
         return Some(if has_new_name { OLD_NAME } else { NEW_NAME });
     }
@@ -69,7 +59,7 @@ pub(crate) fn asked_for(complaint: &Complaint<'_>, body: &Fields<'_>) -> Option<
         .max()?;
     let ceiling = stated - u32::from(complaint.has_any(&["(exclusive)"]));
     complaint
-        .has_any(SETS_CEILING)
+        .has_any(STATES_CEILING)
         .then_some(Change::OutputCeiling(ceiling))
 }
 

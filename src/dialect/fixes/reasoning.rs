@@ -5,13 +5,14 @@
 use super::roles::FILLER;
 use crate::dialect::formats::descriptor::TurnKeys;
 use crate::dialect::formats::format::Format;
-use crate::dialect::json::tree::{NULL, Node, field};
+use crate::dialect::json::tree::{NULL, Node};
+use crate::dialect::json::view::Path;
 use crate::util::text::pattern;
 
 /// What Gemini takes for a signature on a call that another model made.
 pub(crate) const NO_THOUGHT_SIGNATURE: &str = "skip_thought_signature_validator";
-/// How the ids begin that we give to another vendor's reasoning.
-pub(crate) const FOREIGN_REASONING_ID: &str = "rs_foreign_";
+/// Where a call of Chat Completions has Gemini's signature.
+pub(crate) const THOUGHT_SIGNATURE: Path = &["extra_content", "google", "thought_signature"];
 
 /// A turn, and a block in it.
 type Place = (usize, usize);
@@ -71,18 +72,6 @@ fn remove_items(body: &mut Node<'_>) -> bool {
         })
 }
 
-pub(crate) fn may_be_foreign(body: &[u8]) -> bool {
-    memchr::memmem::find(body, FOREIGN_REASONING_ID.as_bytes()).is_some()
-}
-
-pub(crate) fn drop_foreign(body: &mut Node<'_>) -> bool {
-    body.retain("input", |item| {
-        !item
-            .text("id")
-            .is_some_and(|id| id.starts_with(FOREIGN_REASONING_ID))
-    })
-}
-
 pub(crate) fn drop_unsigned(message: &mut Node<'_>) -> bool {
     let is_signed = |block: &Node<'_>| block.text("signature").is_some_and(|it| !it.is_empty());
     let changed = message.retain("content", |block| {
@@ -132,22 +121,38 @@ pub(crate) fn add_content(message: &mut Node<'_>) -> bool {
     lacks_it
 }
 
-pub(crate) fn sign_first_call(message: &mut Node<'_>) -> bool {
-    let first = message
-        .list("tool_calls")
-        .and_then(|calls| calls.first_mut());
-    first
-        .filter(|call| !call.has("extra_content"))
-        .is_some_and(sign_call)
+/// Gives the first call of each turn the stand-in, unless it has a signature.
+pub(crate) fn sign_first_calls(body: &mut Node<'_>) -> bool {
+    let in_chat = |message: &mut Node<'_>| {
+        let first = message
+            .list("tool_calls")
+            .and_then(|calls| calls.first_mut());
+        first
+            .filter(|call| !call.has("extra_content"))
+            .is_some_and(sign_call)
+    };
+    let in_gemini = |turn: &mut Node<'_>| {
+        let mut parts = turn.list("parts").into_iter().flatten();
+        let Some(first) = parts.find(|part| is_gemini_call(part)) else {
+            return false;
+        };
+        let is_unsigned = first.json_at(&["thoughtSignature"]).is_none();
+        if is_unsigned {
+            first.set_at(&["thoughtSignature"], NO_THOUGHT_SIGNATURE);
+        }
+        is_unsigned
+    };
+    body.edit_each("messages", in_chat) | body.edit_each("contents", in_gemini)
+}
+
+fn is_gemini_call(part: &Node<'_>) -> bool {
+    part.has("functionCall") || part.has("function_call")
 }
 
 /// Gives a call of Chat Completions the stand-in for a signature.
 fn sign_call(call: &mut Node<'_>) -> bool {
-    let old = call.get("extra_content").map(Node::to_text);
-    call.set(
-        "extra_content",
-        field("google", field("thought_signature", NO_THOUGHT_SIGNATURE)),
-    );
+    let old = call.json_at(THOUGHT_SIGNATURE);
+    call.set_at(THOUGHT_SIGNATURE, NO_THOUGHT_SIGNATURE);
     !old.is_some_and(|old| old.contains(NO_THOUGHT_SIGNATURE))
 }
 
@@ -159,7 +164,7 @@ pub(crate) fn replace_thought_signatures(body: &mut Node<'_>) -> bool {
             .or(part.text("thought_signature"));
         part.remove("thoughtSignature");
         part.remove("thought_signature");
-        let is_call = part.has("functionCall") || part.has("function_call");
+        let is_call = is_gemini_call(part);
         if is_call {
             part.set("thoughtSignature", NO_THOUGHT_SIGNATURE);
         }

@@ -41,7 +41,9 @@ impl Vendor {
     /// the answer that it asks for.
     pub fn repair(self, request: &mut HttpRequest, format: Format) -> Result<(), ModelError> {
         let repairs = match format {
-            Format::Responses => &[Change::DropForeignReasoning],
+            Format::Responses if self.repairs.contains(&Change::DeveloperAsSystem) => {
+                &[Change::DeveloperAsSystem]
+            }
             // The repairs are for the vendor's usual format, and for no other that it may have.
             _ if format == self.preset.api.main_format() => self.repairs,
             _ => return Ok(()),
@@ -54,6 +56,11 @@ impl Vendor {
         self.repairs
             .iter()
             .any(|change| matches!(change, Change::Drop([key]) if *key == field))
+    }
+
+    /// The format in which its newer models take tools, if that is not its usual one.
+    pub(crate) fn format_for_tools(self) -> Option<Format> {
+        matches!(self.name(), "openai" | "azure").then_some(Format::Responses)
     }
 
     /// The only name under which Chat's output cap works there.

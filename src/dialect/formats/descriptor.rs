@@ -7,6 +7,7 @@ use http::StatusCode;
 
 #[cfg(feature = "translate")]
 use super::codec::Codec;
+use super::effort::EffortKeys;
 use crate::dialect::json::tree::{Node, field};
 use crate::dialect::json::view::{Fields, Json, Path};
 use crate::dialect::neutral::answer::AnswerReader;
@@ -15,6 +16,7 @@ use crate::dialect::stream::framing::Framing;
 pub(crate) struct Descriptor {
     pub wire: Wire,
     pub request: RequestKeys,
+    pub effort: EffortKeys,
     pub turns: TurnKeys,
     pub usage: UsageKeys,
     pub errors: ErrorWriter,
@@ -31,6 +33,8 @@ pub(crate) struct Wire {
     /// The query without which a stream is not in this framing.
     pub stream_query: Option<&'static str>,
     pub framing: Framing,
+    /// How its path for counting a prompt's tokens ends, and the key under which the answer has the count.
+    pub token_count: Option<(&'static str, &'static str)>,
     /// Whether a stream that ends with no finish reason is always cut short.
     pub always_states_finish: bool,
     /// What the vendor puts before its models' names, and a path has already.
@@ -98,6 +102,8 @@ pub(crate) struct TurnKeys {
     pub takes_bare_text: bool,
     /// Keys whose strings are the ids of tool calls.
     pub call_ids: &'static [&'static str],
+    /// Where a turn has the ids that pair calls with their results.
+    pub call_id_paths: &'static [Path],
     /// Where a block has a call's arguments, if they are JSON and not a string.
     pub arguments: &'static [Path],
     pub is_reasoning: fn(&Node<'_>) -> bool,
@@ -138,6 +144,8 @@ pub(crate) struct UsageKeys {
 /// Writes a failure as the format's clients expect it.
 pub(crate) struct ErrorWriter {
     pub body: for<'a> fn(&ErrorText<'a>) -> Node<'a>,
+    /// The words by which clients know that a prompt is too long. Empty if they go by its code.
+    pub overflow_opening: &'static str,
     /// A header that goes with the body.
     pub header: fn(&ErrorText<'_>) -> Option<(&'static str, &'static str)>,
     /// The name and the data of the event that fails a stream.

@@ -9,6 +9,7 @@ mod chat;
 pub(crate) mod codec;
 mod converse;
 pub(crate) mod descriptor;
+pub(crate) mod effort;
 pub(crate) mod endpoint;
 pub(crate) mod format;
 mod gemini;

@@ -250,6 +250,42 @@ impl<'a> Node<'a> {
         })
     }
 
+    /// The JSON at the end of a path. Behind a list, it is that of the first item that has any.
+    pub(crate) fn json_at(&mut self, path: Path) -> Option<String> {
+        let mut found = None;
+        self.edit_at(path, &mut |holder, key| {
+            found = found.take().or_else(|| holder.get(key).map(Node::to_text));
+            false
+        });
+        found
+    }
+
+    /// Sets the value at the end of a path, and makes the objects on the way that are missing.
+    pub(crate) fn set_at(&mut self, path: Path, value: impl Into<Self>) {
+        let key = self.spelling_of(path[0]).unwrap_or(path[0]);
+        if path.len() == 1 {
+            return self.set(key, value);
+        }
+        if !matches!(self.child(key), Some(Self::Object(_))) {
+            self.set(key, object());
+        }
+        if let Some(inner) = self.child(key) {
+            inner.set_at(&path[1..], value);
+        }
+    }
+
+    pub(crate) fn remove_at(&mut self, path: Path) -> bool {
+        self.edit_at(path, &mut |holder, key| holder.remove(key).is_some())
+    }
+
+    /// How this object spells a key that may be in camel case or in snake case.
+    fn spelling_of(&self, name: &'static str) -> Option<&'a str> {
+        let place = self.place_of(|key| is_key(key.as_bytes(), name))?;
+        let key = self.entries()[place].0;
+        // Keys are looked up with their escapes decoded, so one that has any goes by our spelling.
+        Some(if key.contains('\\') { name } else { key })
+    }
+
     /// Gives `edit` each object that has the path's last key, and its spelling of that key. A list on the way stands
     /// for each of its items.
     pub(crate) fn edit_at(
@@ -257,13 +293,9 @@ impl<'a> Node<'a> {
         path: Path,
         edit: &mut dyn FnMut(&mut Self, &'a str) -> bool,
     ) -> bool {
-        let Some(place) = self.place_of(|name| is_key(name.as_bytes(), path[0])) else {
+        let Some(key) = self.spelling_of(path[0]) else {
             return false;
         };
-        let key = self.entries()[place].0;
-        // The keys that we look for have no escapes. One that matched and has some is therefore replaced by
-        // our spelling.
-        let key = if key.contains('\\') { path[0] } else { key };
         let rest = &path[1..];
         if rest.is_empty() {
             return edit(self, key);

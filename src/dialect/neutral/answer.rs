@@ -27,6 +27,8 @@ pub(crate) struct Answer {
     pub usage: Usage,
     /// The protocol's last event has come.
     pub has_ended: bool,
+    /// Whether to leave out what a model remarks on its way to the answer, which would spoil one in JSON.
+    pub omits_commentary: bool,
     shows_reasoning: bool,
     /// For callers whose own vendor rejects a blank block when it comes back: white space that waits for words.
     held_blank: Option<String>,
@@ -40,6 +42,8 @@ pub(crate) struct Block {
     pub name: String,
     /// The text, or a call's arguments.
     pub text: String,
+    /// Gemini's signature of the thoughts behind a call.
+    pub signature: String,
     nesting: Nesting,
 }
 
@@ -105,6 +109,7 @@ impl Answer {
             finish: Finish::default(),
             usage: Usage::default(),
             has_ended: false,
+            omits_commentary: true,
             shows_reasoning,
             held_blank: None,
             bytes: 0,
@@ -170,6 +175,15 @@ impl Answer {
         let call = self.open_call(id, name)?;
         self.extend(call, &arguments.text().unwrap_or(arguments.raw().into()))?;
         self.close_call(call)
+    }
+
+    /// Keeps a call's signature, if there is one.
+    pub(crate) fn sign_call(&mut self, call: usize, signature: Json<'_>) -> Result<()> {
+        if let Some(signature) = signature.text() {
+            self.count(signature.len())?;
+            self.blocks[call].signature = signature.into_owned();
+        }
+        Ok(())
     }
 
     /// Says that no more of a call's arguments will come.
@@ -270,12 +284,13 @@ impl Answer {
         if self.blocks.len() == MAX_BLOCKS {
             return Err(garbled(format_args!("has more than {MAX_BLOCKS} parts")));
         }
-        let (id, name, text) = Default::default();
+        let (id, name, text, signature) = Default::default();
         Ok(self.blocks.push_mut(Block {
             kind,
             id,
             name,
             text,
+            signature,
             nesting: Nesting::default(),
         }))
     }

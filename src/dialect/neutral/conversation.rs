@@ -2,7 +2,11 @@
 
 use std::borrow::Cow;
 
+use super::aliases::Aliases;
 use super::media::Media;
+use crate::dialect::formats::effort::Effort;
+use crate::dialect::json::view::Json;
+use crate::dialect::request::optional_tools::OptionalTools;
 
 pub(crate) type Text<'a> = Cow<'a, str>;
 
@@ -19,26 +23,42 @@ pub(crate) struct Conversation<'a> {
     pub top_p: Option<f64>,
     pub top_k: Option<u32>,
     pub user: Option<Text<'a>>,
+    pub effort: Option<Effort>,
     /// The life of a cache of the whole prompt, if one is asked for.
     pub cache: Option<CacheLife>,
+    /// The same, for a cache of the tools alone.
+    pub tools_cache: Option<CacheLife>,
+    /// The types of the tools that the provider is to run, or that only its own models know.
+    pub provider_tools: Vec<&'a str>,
+    /// OpenRouter's `provider`, which chooses who may serve the request.
+    pub routing: Json<'a>,
     pub answer_options: AnswerOptions,
+    /// The fields that have been changed or left out.
+    pub changed: Vec<&'a str>,
 }
 
 /// What the caller wants of the answer's form.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(crate) struct AnswerOptions {
     pub stream: bool,
     pub usage: bool,
     pub reasoning: bool,
+    /// The answer is a summary that is to take the conversation's place.
+    pub summary: bool,
+    pub aliases: Aliases,
 }
 
 /// Whom a request is written for.
 pub(crate) struct Recipient<'a> {
     pub model: &'a str,
+    /// The name of its provider's preset, or else of its well-known host.
+    pub preset: Option<&'a str>,
     pub is_stream: bool,
     /// For a format that needs a cap, where the request has none.
     pub output_cap: Option<u32>,
     pub takes_sampling: bool,
+    /// The provider's tools that it may go without.
+    pub optional_tools: &'a OptionalTools,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +78,10 @@ pub(crate) enum Part<'a> {
     Media(Media<'a>),
     /// Only what no vendor has signed or encrypted.
     Reasoning(Text<'a>),
+    /// Reasoning that only its own vendor can use.
+    SealedReasoning,
+    /// A call or a result of a tool that the provider ran, by its type or name.
+    ProviderTool(&'a str),
     Call(FunctionCall<'a>),
     Result(ToolResult<'a>),
     /// All that comes before it is worth caching.
@@ -70,11 +94,14 @@ pub(crate) enum CacheLife {
     Hour,
 }
 
+#[derive(Default)]
 pub(crate) struct FunctionCall<'a> {
     pub id: Text<'a>,
     pub name: Text<'a>,
     /// As the model wrote them. Once the history is tidy, a JSON object.
     pub arguments: Text<'a>,
+    /// Gemini's signature of the thoughts behind it. Empty if it has none.
+    pub signature: Text<'a>,
 }
 
 #[derive(Default)]
@@ -134,6 +161,22 @@ impl<'a> OutputSchema<'a> {
 impl<'a> Conversation<'a> {
     pub(crate) fn add(&mut self, role: Role, parts: Vec<Part<'a>>) {
         self.turns.push(Turn { role, parts });
+    }
+
+    /// Notes that a field has been changed or left out.
+    pub(crate) fn note(&mut self, field: &'a str) {
+        if !self.changed.contains(&field) {
+            self.changed.push(field);
+        }
+    }
+
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &Part<'a>> {
+        self.turns.iter().flat_map(|turn| &turn.parts)
+    }
+
+    /// Whether the model must call a tool.
+    pub(crate) fn forces_call(&self) -> bool {
+        self.offers_tools() && matches!(self.tool_choice, ToolChoice::Any | ToolChoice::Named(_))
     }
 
     /// For formats that have one system prompt, apart from the turns.

@@ -35,6 +35,10 @@ pub(crate) fn tidy(conversation: &mut Conversation<'_>, from: &Rules, to: &Rules
         if turn.role == Role::Assistant {
             join_pieces(&mut turn.parts);
         }
+        lift_cache_points(&mut turn.parts);
+        if turn.parts.iter().any(|part| is_lost_reasoning(part, to)) {
+            conversation.note("reasoning");
+        }
         turn.parts.retain_mut(|part| is_worth_sending(part, to));
         check_parts(turn)?;
     }
@@ -48,7 +52,7 @@ pub(crate) fn tidy(conversation: &mut Conversation<'_>, from: &Rules, to: &Rules
         turns.push(filler());
     }
     check_last_turn(&turns, from, to)?;
-    let mut turns = Pairing::of(turns);
+    let mut turns = Pairing::of(turns, conversation);
 
     let first = turns.iter().position(|turn| turn.role != Role::System);
     let begins_with_user = first.is_some_and(|first| turns[first].role == Role::User);
@@ -79,18 +83,38 @@ fn join_pieces(parts: &mut Vec<Part<'_>>) {
     });
 }
 
+/// A mark inside a result goes after it, where every format can have one.
+fn lift_cache_points(parts: &mut Vec<Part<'_>>) {
+    for mut part in std::mem::take(parts) {
+        let mark = match &mut part {
+            Part::Result(result) => result
+                .content
+                .extract_if(.., |inner| matches!(inner, Part::CachePoint(_)))
+                .last(),
+            _ => None,
+        };
+        parts.push(part);
+        parts.extend(mark);
+    }
+}
+
+fn is_lost_reasoning(part: &Part<'_>, to: &Rules) -> bool {
+    match part {
+        Part::Reasoning(_) => !to.takes_unsigned_reasoning,
+        other => matches!(other, Part::SealedReasoning),
+    }
+}
+
 fn is_worth_sending(part: &mut Part<'_>, to: &Rules) -> bool {
     match part {
         Part::Text(text) => !text.trim().is_empty(),
         Part::Reasoning(text) => to.takes_unsigned_reasoning && !text.is_empty(),
-        Part::CachePoint(_) => to.takes_cache_points,
+        Part::SealedReasoning | Part::ProviderTool(_) => false,
         Part::Result(result) => {
-            result.content.retain_mut(|part| {
-                !matches!(part, Part::CachePoint(_)) && is_worth_sending(part, to)
-            });
+            result.content.retain_mut(|part| is_worth_sending(part, to));
             true
         }
-        Part::Media(_) | Part::Call(_) => true,
+        Part::Media(_) | Part::Call(_) | Part::CachePoint(_) => true,
     }
 }
 
@@ -98,7 +122,7 @@ fn check_parts(turn: &Turn<'_>) -> Result<()> {
     let is_in_place = |part: &Part<'_>| match part {
         Part::Text(_) | Part::CachePoint(_) => true,
         Part::Media(_) | Part::Result(_) => turn.role == Role::User,
-        Part::Reasoning(_) | Part::Call(_) => turn.role == Role::Assistant,
+        _ => turn.role == Role::Assistant,
     };
     if turn.parts.iter().all(is_in_place) {
         Ok(())
@@ -160,12 +184,14 @@ struct Pairing<'a> {
     by_id: HashMap<Text<'a>, VecDeque<Place>>,
     by_name: HashMap<Text<'a>, VecDeque<Place>>,
     filled: HashSet<Place>,
+    has_replaced_id: bool,
+    has_stray_result: bool,
 }
 
 type Place = (usize, usize);
 
 impl<'a> Pairing<'a> {
-    fn of(turns: Vec<Turn<'a>>) -> Vec<Turn<'a>> {
+    fn of(turns: Vec<Turn<'a>>, conversation: &mut Conversation<'a>) -> Vec<Turn<'a>> {
         let mut pairing = Self::default();
         for turn in turns {
             match turn.role {
@@ -176,6 +202,12 @@ impl<'a> Pairing<'a> {
                     .into_iter()
                     .for_each(|part| pairing.add_users(part)),
             }
+        }
+        if pairing.has_replaced_id {
+            conversation.note("tool_call_id");
+        }
+        if pairing.has_stray_result || pairing.filled.len() < pairing.ids.len() {
+            conversation.note("tool_results");
         }
         // A turn whose results have all moved leaves two of the assistant's side by side.
         merged(pairing.turns)
@@ -218,6 +250,7 @@ impl<'a> Pairing<'a> {
 
     fn mend(&mut self, call: &mut FunctionCall<'a>) {
         if !is_portable_id(&call.id) || self.ids.contains(&call.id) {
+            self.has_replaced_id |= !call.id.is_empty();
             // It depends only on what came before, so that it is the same on every turn and the cache stays warm.
             call.id = format!(
                 "call_{}",
@@ -234,6 +267,7 @@ impl<'a> Pairing<'a> {
             return self.push_users(part);
         };
         let Some((turn, index)) = self.take_place(&result) else {
+            self.has_stray_result = true;
             let label = if result.is_error {
                 "A tool call failed:"
             } else {
@@ -293,6 +327,12 @@ fn as_object(arguments: Text<'_>) -> Text<'_> {
 
 /// Turns calls and results into text, for a format that takes them only beside tools that may be called.
 pub(crate) fn calls_to_text(conversation: &mut Conversation<'_>) {
+    if conversation
+        .parts()
+        .any(|part| matches!(part, Part::Call(_)))
+    {
+        conversation.note("tool_calls");
+    }
     for turn in &mut conversation.turns {
         for part in std::mem::take(&mut turn.parts) {
             match part {

@@ -3,11 +3,15 @@
 //! What must hold in every format is done here once, under each format's [`Rules`](rules::Rules), so that codecs only
 //! spell things. Readers are strict: what they neither understand nor know to be a hint is an error, and never a gap.
 
+#[cfg(feature = "translate")]
+pub(crate) mod aliases;
 #[cfg_attr(
     not(feature = "translate"),
     expect(dead_code, reason = "Classify only reads answers")
 )]
 pub(crate) mod answer;
+#[cfg(feature = "translate")]
+pub(crate) mod cache;
 #[cfg(feature = "translate")]
 pub(crate) mod conversation;
 #[cfg(feature = "translate")]
@@ -24,5 +28,7 @@ pub(crate) mod reading;
 pub(crate) mod rules;
 #[cfg(feature = "translate")]
 pub(crate) mod schema;
+#[cfg(feature = "translate")]
+pub(crate) mod settings;
 #[cfg(feature = "translate")]
 pub(crate) mod tools;

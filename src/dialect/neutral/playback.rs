@@ -41,9 +41,11 @@ pub(crate) struct Playback {
 }
 
 impl Playback {
-    pub(crate) fn new(renamed: Renamed) -> Self {
+    /// `ids` are those of the conversation's earlier calls. Some servers give every call the same one.
+    pub(crate) fn new(renamed: Renamed, ids: HashSet<String>) -> Self {
         Self {
             renamed,
+            ids,
             ..Self::default()
         }
     }

@@ -18,25 +18,30 @@ pub(crate) fn cannot_carry_type(what: &str, kind: &str) -> ModelError {
     cannot_carry(format_args!("{what} of the type `{kind:.64}`"))
 }
 
-/// Refuses a field that is neither read nor a hint, unless it asks for what would happen anyway.
-pub(crate) fn check_fields(fields: &Fields<'_>, read: &[&str], hints: &[&str]) -> Result<()> {
+/// Refuses a field that is neither read nor a hint, unless it asks for what would happen anyway. Returns the hints
+/// that the request has, which are left out.
+pub(crate) fn check_fields(
+    fields: &Fields<'_>,
+    read: &[&str],
+    hints: &[&'static str],
+) -> Result<Vec<&'static str>> {
+    let mut left_out = Vec::new();
     for (key, value) in fields.present() {
-        let is_known = read
-            .iter()
-            .chain(hints)
-            .any(|known| is_key(key.as_bytes(), known));
+        let is_named = |name: &&str| is_key(key.as_bytes(), name);
         let is_default = match key {
             "n" | "candidateCount" | "candidate_count" => value.raw() == "1",
             "top_logprobs" => value.raw() == "0",
-            // An empty object switches these on.
-            "web_search_options" | "search_parameters" => false,
+            // An empty object switches this on.
+            "search_parameters" => false,
             _ => !value.is_filled(),
         };
-        if !is_known && !is_default {
-            return Err(cannot_carry(format_args!("`{key:.64}`")));
+        if is_default || read.iter().any(is_named) {
+            continue;
         }
+        let hint = hints.iter().copied().find(is_named);
+        left_out.push(hint.ok_or_else(|| cannot_carry(format_args!("`{key:.64}`")))?);
     }
-    Ok(())
+    Ok(left_out)
 }
 
 /// A string, or nothing if it is missing.

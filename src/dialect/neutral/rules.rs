@@ -8,7 +8,7 @@ pub(crate) struct Rules {
     pub splits_turns: bool,
     /// Whether it takes reasoning that its own vendor has not signed.
     pub takes_unsigned_reasoning: bool,
-    pub takes_cache_points: bool,
+    pub caching: Caching,
     /// Whether an answer with a blank block is rejected when it comes back as a turn.
     pub rejects_blank_blocks: bool,
     /// Whether it takes earlier calls and results where the model may call no tool now.
@@ -17,6 +17,33 @@ pub(crate) struct Rules {
     pub takes_union_parameters: bool,
     pub tool_names: Names,
     pub output_schemas: OutputSchemas,
+    pub settings: SettingRules,
+}
+
+/// The settings that it takes.
+pub(crate) struct SettingRules {
+    pub highest_temperature: f64,
+    pub takes_top_p_with_temperature: bool,
+    pub takes_top_k: bool,
+    /// Whether a model that thinks takes no sampling, no forced call and no prefill, as Claude does not.
+    pub thinks_freely: bool,
+    /// Whether a request with no output cap is rejected, or gets a low one.
+    pub needs_output_cap: bool,
+    pub lowest_output_cap: u32,
+    pub takes_user: bool,
+    pub takes_one_call_at_a_time: bool,
+    /// Whether OpenRouter serves the format.
+    pub takes_routing: bool,
+    /// Whether it can hold a tool's arguments, or the answer, to this schema as it stands.
+    pub enforces_tool: fn(&str) -> bool,
+    pub enforces_output: fn(&str) -> bool,
+}
+
+/// What makes its vendor cache a prompt.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Caching {
+    Automatic,
+    Marked,
 }
 
 /// What a model does when the last turn is its own.

@@ -10,6 +10,7 @@ use super::conversation::{Conversation, Output, Part, Role, Text, Turn};
 use super::rules::OutputSchemas;
 use crate::dialect::json::tree::{Node, object};
 use crate::dialect::json::view::{Fields, Json, is_key};
+use crate::util::text::pattern;
 
 /// Keywords whose value is a map of schemas, and those whose value is a schema or a list of them.
 const MAPS: [&str; 3] = ["properties", "$defs", "definitions"];
@@ -18,7 +19,7 @@ const NESTED: [&str; 5] = ["items", "prefixItems", "anyOf", "oneOf", "allOf"];
 #[rustfmt::skip]
 const EVERYWHERE: &[&str] = &[
     "type", "properties", "required", "additionalProperties", "items", "enum", "const", "anyOf",
-    "$ref", "$defs", "definitions", "title", "description",
+    "$ref", "$defs", "definitions", "title", "description", "default", "$schema",
 ];
 #[rustfmt::skip]
 const OPENAI_BOUNDS: &[&str] = &[
@@ -38,6 +39,14 @@ fn describes_object(fields: &Fields<'_>) -> bool {
 
 fn is_common(key: &str, value: Json<'_>) -> bool {
     EVERYWHERE.contains(&key) || key == "format" && STRING_FORMATS.contains(&value.word())
+}
+
+fn anthropic_takes(key: &str, value: Json<'_>) -> bool {
+    // It takes no lookaround, word boundary or reference to a group.
+    let is_simple = || !pattern!(r"\(\?<?[=!]|\\\\[bB1-9]").is_match(value.raw());
+    is_common(key, value)
+        || key == "format" && value.word() == "uri"
+        || key == "pattern" && is_simple()
 }
 
 /// Whether `holds` for a schema and for all that are inside it.
@@ -93,7 +102,7 @@ pub(crate) fn suits_openai_strict(schema: &str) -> bool {
 pub(crate) fn suits_anthropic_strict(schema: &str) -> bool {
     let suits = |fields: &Fields<'_>| {
         let is_closed = fields.get("additionalProperties").raw() == "false";
-        fields.all().all(|(key, value)| is_common(key, value))
+        fields.all().all(|(key, value)| anthropic_takes(key, value))
             && (is_closed || !describes_object(fields))
     };
     can_be_closed(schema) && holds_throughout(parse(schema), &suits)
@@ -176,7 +185,7 @@ fn close(schema: Json<'_>) -> Node<'_> {
         match key {
             "description" | "additionalProperties" | "$schema" => {}
             "oneOf" => closed.push("anyOf", map_inner(key, value, close)),
-            _ if is_common(key, value) => closed.push(key, map_inner(key, value, close)),
+            _ if anthropic_takes(key, value) => closed.push(key, map_inner(key, value, close)),
             _ => notes.push(format!("{key}: {}", value.raw())),
         }
     }
@@ -228,6 +237,29 @@ pub(crate) fn is_union(schema: &str) -> bool {
     ["anyOf", "oneOf", "allOf"]
         .iter()
         .any(|key| fields.get(key).is_present())
+}
+
+/// Google also takes its own upper-case names for types in a JSON Schema, and nobody else does.
+pub(crate) fn with_lower_case_types(schema: Json<'_>) -> Text<'_> {
+    let is_lower_case =
+        |fields: &Fields<'_>| !fields.get("type").raw().contains(char::is_uppercase);
+    if holds_throughout(schema, &is_lower_case) {
+        schema.raw().into()
+    } else {
+        lower_types(schema).to_text().into()
+    }
+}
+
+fn lower_types(schema: Json<'_>) -> Node<'_> {
+    if !schema.is_object() {
+        return schema.into();
+    }
+    let lowered = |(key, value)| match key {
+        "type" => (key, Node::Raw(Json::raw(value).to_ascii_lowercase().into())),
+        "additionalProperties" => (key, lower_types(value)),
+        _ => (key, map_inner(key, value, lower_types)),
+    };
+    Node::Object(schema.fields().all().map(lowered).collect())
 }
 
 /// Turns Gemini's subset of OpenAPI into a JSON Schema.
@@ -315,6 +347,7 @@ pub(crate) fn instruct_where_needed(conversation: &mut Conversation<'_>, support
     if !takes_objects || !matches!(conversation.output, Output::AnyJson) {
         conversation.output = Output::Text;
     }
+    conversation.note("response_format");
     let after_system = conversation
         .turns
         .iter()
@@ -330,8 +363,8 @@ pub(crate) fn instruct_where_needed(conversation: &mut Conversation<'_>, support
 }
 
 fn mentions_json(conversation: &Conversation<'_>) -> bool {
-    let parts = conversation.turns.iter().flat_map(|turn| &turn.parts);
-    parts
+    conversation
+        .parts()
         .filter_map(Part::as_text)
         .any(|text| text.contains("JSON") || text.contains("json"))
 }

@@ -1,10 +1,12 @@
 //! The names and ids of tools and calls, as each vendor takes them.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use sha2::{Digest, Sha256};
 
 use super::conversation::{Conversation, Part, Text, ToolChoice};
+use super::reading::{Result, cannot_carry, cannot_carry_type};
 use super::rules::Names;
+use crate::dialect::request::optional_tools::OptionalTools;
 
 /// OpenAI's limit, which is the lowest.
 const MAX_ID: usize = 40;
@@ -31,6 +33,55 @@ pub(crate) fn new_id(prefix: &str) -> String {
     let unique =
         std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id());
     format!("{prefix}{unique:016x}")
+}
+
+/// Refuses a request that needs a tool of the provider's own. One that the recipient may go without is left out, and
+/// so are its earlier calls.
+pub(crate) fn leave_out_providers(
+    conversation: &mut Conversation<'_>,
+    optional: &OptionalTools,
+) -> Result<()> {
+    let declared = conversation
+        .provider_tools
+        .iter()
+        .map(|&kind| ("a tool", kind));
+    let used = conversation.parts().filter_map(|part| match part {
+        Part::ProviderTool(kind) => Some(("a call or a result", *kind)),
+        _ => None,
+    });
+    let mut is_any_left_out = false;
+    for (what, kind) in declared.chain(used) {
+        if !optional.include(kind) {
+            return Err(cannot_carry_type(what, kind));
+        }
+        is_any_left_out = true;
+    }
+    if !is_any_left_out {
+        return Ok(());
+    }
+    let is_choice_left = match &conversation.tool_choice {
+        ToolChoice::Named(name) => conversation.tools.iter().any(|tool| tool.name == *name),
+        ToolChoice::Any => !conversation.tools.is_empty(),
+        _ => true,
+    };
+    if !is_choice_left {
+        return Err(cannot_carry(
+            "a `tool_choice` that demands a tool of the provider's",
+        ));
+    }
+    let kinds = conversation.provider_tools.clone();
+    conversation.changed.extend(kinds);
+    conversation.note("tools");
+    Ok(())
+}
+
+/// The ids of all calls so far.
+pub(crate) fn call_ids(conversation: &Conversation<'_>) -> HashSet<String> {
+    let ids = conversation.parts().filter_map(|part| match part {
+        Part::Call(call) => Some(call.id.to_string()),
+        _ => None,
+    });
+    ids.collect()
 }
 
 /// Gives each tool a name that the format takes, wherever it is named.

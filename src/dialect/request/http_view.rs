@@ -91,8 +91,12 @@ impl<P: 'static> ModelRequest<P> {
 
     /// The stored state that ties it to one account.
     pub(crate) fn stored_state(&self) -> Option<References> {
-        let http = self.http()?;
-        stored::references(http, &Scan::peek(http))
+        stored::ties(self.http()?)
+    }
+
+    pub(crate) fn restricts_providers(&self) -> bool {
+        self.http()
+            .is_some_and(|http| Scan::peek(http).restricts_providers)
     }
 
     pub(crate) fn is_embedding(&self) -> bool {

@@ -44,7 +44,7 @@ pub(crate) fn of_http(request: &HttpRequest) -> Repeat {
     };
     let scan = Scan::peek(request);
     let of_body = scan.json().map_or(Repeat::InTurn, of_body);
-    let of_state = match stored::references(request, &scan) {
+    let of_state = match stored::ties(request) {
         Some(_) => Repeat::Copy,
         None => Repeat::Overlap,
     };
@@ -128,7 +128,8 @@ fn of_tool(tool: &Fields<'_>, has_earlier_container: bool) -> Repeat {
 fn is_run_by_caller(fields: &Fields<'_>) -> bool {
     let kind = fields.get("type").word();
     if !kind.is_empty() {
-        let is_local = fields.get("environment").get("type").word() == "local";
+        let is_local = fields.get("environment").get("type").word() == "local"
+            || fields.get("execution").word() == "client";
         return is_local
             || known(|keys| keys.callers_tool_types).any(|start| kind.starts_with(start));
     }

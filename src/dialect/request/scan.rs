@@ -8,6 +8,7 @@ use simdutf8::basic::from_utf8;
 
 use super::estimate;
 use super::outline::{Outline, is_set_apart};
+use super::routing::restricts_providers;
 use crate::dialect::formats::descriptor::RequestKeys;
 use crate::dialect::formats::format::Format;
 #[cfg(feature = "translate")]
@@ -38,6 +39,8 @@ pub(crate) struct Scan {
     pub allows_empty: bool,
     pub choices: u32,
     pub is_background: bool,
+    /// It says which providers may see its prompt.
+    pub restricts_providers: bool,
     pub output_cap: Option<u32>,
     pub plain: Option<Plain>,
 }
@@ -129,6 +132,7 @@ impl Scan {
             allows_empty: prewarms || output_cap == Some(0) || has_stop,
             choices,
             is_background: fields.get("background").raw() == "true",
+            restricts_providers: restricts_providers(fields.get("provider")),
             output_cap: output_cap.map(|cap| cap.saturating_mul(choices)),
             plain: outline.is_plain().then(|| Plain::of(outline, body)),
             body: body.clone(),

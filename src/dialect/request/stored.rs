@@ -4,7 +4,9 @@ use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
+use super::recalled::{Recalled, reference};
 use super::scan::Scan;
+use crate::dialect::fixes::invented::is_own_summary;
 use crate::dialect::formats::endpoint::Endpoint;
 use crate::dialect::formats::format::Format;
 use crate::dialect::json::structure;
@@ -65,6 +67,16 @@ pub(crate) struct References {
     /// The first field that does, for the reason that other targets are skipped.
     pub field: &'static str,
     pub ids: Vec<Vec<u8>>,
+}
+
+/// The stored state that ties a request to one account. That is all that it refers to, but for what can be written out.
+pub(crate) fn ties(request: &HttpRequest) -> Option<References> {
+    let Some(recalled) = request.extensions().get::<Recalled>() else {
+        return references(request, &Scan::peek(request));
+    };
+    let mut written_out = request.clone();
+    recalled.expand(&mut written_out, None);
+    references(&written_out, &Scan::peek(&written_out))
 }
 
 /// The stored state that a request refers to, if any.
@@ -160,13 +172,12 @@ fn is_public_link(uri: &[u8]) -> bool {
 fn items_without_content(body: Json<'_>) -> impl Iterator<Item = (&'static str, &str)> {
     body.get("input").items().into_iter().filter_map(|item| {
         let item = item.fields();
-        let kind = match item.get("type").word() {
-            "compaction" => "compaction",
-            "item_reference" => "item_reference",
-            "" if item.get("id").is_present() && !item.get("role").is_present() => "item_reference",
-            _ => return None,
-        };
-        Some((kind, item.get("id").word()))
+        let is_encrypted = item.get("type").word() == "compaction"
+            && !is_own_summary(item.get("encrypted_content").word());
+        match reference(&item) {
+            Some(_) => Some(("item_reference", item.get("id").word())),
+            None => is_encrypted.then(|| ("compaction", item.get("id").word())),
+        }
     })
 }
 

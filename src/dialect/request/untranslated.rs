@@ -15,6 +15,8 @@ pub struct Untranslated {
     pub from: Format,
     /// The format of its URL.
     pub to: Format,
+    /// A format that the provider also speaks, and that suits a request with tools better.
+    pub for_tools: Option<Format>,
     /// Whether the caller wants a stream, which Gemini's and Bedrock's bodies do not say.
     pub is_stream: bool,
     /// The provider's [output cap](crate::Provider::output_cap), for a format that needs one.

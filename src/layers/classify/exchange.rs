@@ -35,6 +35,7 @@ use crate::dialect::request::untranslated::Untranslated;
 use crate::dialect::request::{telemetry, usage_request};
 use crate::provider::credentials::Token;
 use crate::provider::tokens::{TokenCache, unavailable};
+use crate::types::changes::Changes;
 use crate::types::error::{ModelError, chain};
 use crate::types::facts::{Facts, Resume, Stage};
 use crate::types::hook::contain;
@@ -57,6 +58,7 @@ struct HttpDetails {
     secrets: Secrets,
     /// Who is told of the stored state that the answer names.
     owners: Option<Owners>,
+    changes: Changes,
     format: Option<Arc<dyn FormatReader>>,
 }
 
@@ -89,9 +91,14 @@ impl Exchange {
             }
             let secrets = Secrets::of(http);
             let owners = http.extensions_mut().remove::<Owners>();
+            let changes = http
+                .extensions_mut()
+                .remove::<Changes>()
+                .unwrap_or_default();
             exchange.http = Some(Box::new(HttpDetails {
                 secrets,
                 owners,
+                changes,
                 format,
             }));
         }
@@ -158,6 +165,14 @@ impl Exchange {
         self.http
             .as_ref()
             .map_or_else(|| &*NONE, |http| &http.secrets)
+    }
+
+    /// The fields that the layers above changed in the request.
+    pub(super) fn changed(&self) -> Vec<String> {
+        self.http
+            .as_ref()
+            .map(|http| http.changes.0.clone())
+            .unwrap_or_default()
     }
 
     /// What a body or an event says, by the application's reader if there is one.
@@ -233,6 +248,7 @@ impl Exchange {
         {
             error.set_resume(Some(Resume::Mended));
         }
+        error.set_changed(self.changed());
         self.sending.fail(error, ending)
     }
 
@@ -246,6 +262,7 @@ impl Exchange {
         self.succeed(usage);
         let mut response = ModelResponse::new(self.target().clone(), answer, usage);
         response.info().set_attempts(self.call().attempts());
+        response.info().set_changed(self.changed());
         response
     }
 }

@@ -13,6 +13,7 @@ use crate::call::request::ModelRequest;
 use crate::call::response::Classified;
 use crate::call::service::inner_accessors;
 use crate::types::attempt::Action;
+use crate::types::changes::Changes;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
 use crate::types::payload::HttpRequest;
@@ -102,6 +103,9 @@ impl<P: 'static> CompactLayer<P> {
             return false;
         }
         *request.payload_mut() = payload;
+        if let Some(http) = request.http_mut() {
+            Changes::note(http, "messages");
+        }
         let shrunk = |old: Estimate| {
             let input = f64::from(old.input) * after as f64 / before as f64;
             Estimate {

@@ -33,6 +33,11 @@ pub(super) fn skipped<P: 'static>(
         .as_ref()
         .map(|references| owner(route, references, owners).unwrap_or(first));
 
+    let trusted = request.restricts_providers().then(|| {
+        let heeding = route.listed().find(|destination| destination.heeds_routing);
+        heeding.unwrap_or(first)
+    });
+
     let mut skipped: Vec<Skipped> = Vec::new();
     for destination in &route.destinations {
         let reason = if let Some((references, owner)) = references.as_ref().zip(owner)
@@ -42,6 +47,14 @@ pub(super) fn skipped<P: 'static>(
                 "`{}`, which refers to what {} has stored",
                 references.field,
                 owner.target()
+            )
+        } else if let Some(trusted) = trusted
+            && !destination.heeds_routing
+            && !shares_account(route, destination, trusted)
+        {
+            format!(
+                "a prompt whose `provider` tells {} who may see it",
+                trusted.target()
             )
         } else if is_embedding && !embeds_alike(route, destination, first) {
             format!(

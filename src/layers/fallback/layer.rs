@@ -16,6 +16,8 @@ use crate::call::forward::Forward;
 use crate::call::request::ModelRequest;
 use crate::call::response::Classified;
 use crate::call::service::inner_accessors;
+use crate::dialect::formats::format::Format;
+use crate::provider::destination::Destination;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
 use crate::types::payload::HttpRequest;
@@ -95,15 +97,49 @@ impl<P> FallbackLayer<P> {
     /// For each target that has answered lately, its median time to the first content.
     pub fn latencies(&self) -> HashMap<Target, Duration> {
         let now = Instant::now();
-        let records = self.router.records_by_target();
-        records
-            .filter_map(|(target, record)| Some((target.clone(), record.lock().median(now)?)))
-            .collect()
+        let by_model = &self.router.by_model;
+        let of_models = by_model
+            .keys()
+            .into_iter()
+            .filter_map(|model| by_model.get(&model));
+        let mut latencies = HashMap::new();
+        for router in of_models.chain([self.router.clone()]) {
+            let records = router.records_by_target();
+            latencies.extend(
+                records.filter_map(|(target, record)| {
+                    Some((target.clone(), record.lock().median(now)?))
+                }),
+            );
+        }
+        latencies
+    }
+
+    /// Whether a request for this target takes a route.
+    pub fn has_route(&self, target: &Target) -> bool {
+        self.router.route_for(target).is_some()
+    }
+
+    /// Whether a Responses request for this target may be answered by a model that cannot look up its earlier turns:
+    /// a backup, or one of another format.
+    pub fn may_lose_conversation(&self, target: &Target) -> bool {
+        let is_translated = |destination: &Destination<P>| {
+            destination
+                .api
+                .is_some_and(|api| api.format_for(Format::Responses) != Format::Responses)
+        };
+        let route = self.router.route_for(target);
+        route.is_some_and(|route| {
+            route.destinations.len() > 1 || route.destinations.iter().any(is_translated)
+        })
     }
 
     /// Whether a target has stopped answering even [probes](crate::Route::probe), so that calls pass it over.
     pub fn is_silent(&self, target: &Target) -> bool {
-        let mut records = self.router.records_by_target();
+        let of_model = self.router.by_model.get(&target.model().to_owned());
+        let mut records = of_model
+            .iter()
+            .chain([&self.router])
+            .flat_map(|router| router.records_by_target());
         let found = records.find(|(listed, _)| *listed == target.listed());
         found.is_some_and(|(_, record)| record.lock().is_silent(Instant::now()))
     }
@@ -163,14 +199,15 @@ where
 
     fn call(&mut self, mut request: ModelRequest<P>) -> Self::Future {
         let bounds = request.begin();
-        let router = &self.layer.router;
+        let router = self.layer.router.serving(request.target());
         bounds.enforce(match router.find_route(&request) {
             Ok(Some(route)) => {
-                let run = Run::start(self.inner.clone(), router.clone(), route, request);
+                let run = Run::start(self.inner.clone(), router, route, request);
                 Box::pin(run.finish())
             }
             Ok(None) => {
                 let record = router.unrouted.get_or(request.target(), Arc::default);
+                request.expand_recalled();
                 let mode = mode_of(&request);
                 request.set_alternatives(request.alternatives().unwrap_or_default());
                 let attempt = Forward::new(&mut self.inner, request);

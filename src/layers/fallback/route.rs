@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::order::{PoolOrder, Quickest};
 use crate::call::view::Repeat;
+use crate::dialect::request::optional_tools::OptionalTools;
 use crate::provider::destination::Destination;
 use crate::types::kind::Kind;
 use crate::types::payload::HttpRequest;
@@ -32,6 +33,7 @@ pub struct Route<P = HttpRequest> {
     pub(super) patience: Duration,
     pub(super) probes: bool,
     pub(super) own_probe: Option<OwnProbe<P>>,
+    pub(super) optional_tools: OptionalTools,
 }
 
 type OwnProbe<P> = Arc<dyn Fn(&P) -> P + Send + Sync>;
@@ -98,7 +100,8 @@ impl<P> Route<P> {
     /// embeddings: two keys of one project, say, or one model under two names.
     ///
     /// Without it, a request that refers to stored state goes only to the account that has it, and an
-    /// embeddings request only to targets whose model has the name of the route's first.
+    /// embeddings request only to targets whose model has the name of the route's first. One that tells OpenRouter who
+    /// may see its prompt goes nowhere else.
     ///
     /// ```
     /// use llm_tower::{Provider, Route};
@@ -159,6 +162,38 @@ impl<P> Route<P> {
             own_probe: Some(Arc::new(smallest)),
             ..self
         }
+    }
+
+    /// Names tools of the provider's own that a target may go without. A request that offers such a tool otherwise
+    /// skips each target that lacks it. A name covers all types that begin with it, and `web_search` every vendor's search.
+    ///
+    /// ```
+    /// use llm_tower::{Route, Target};
+    ///
+    /// let route: Route = Route::new([Target::new("acme", "large")]).optional_tools(["web_search"]);
+    /// ```
+    #[must_use]
+    pub fn optional_tools(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            optional_tools: OptionalTools::new(names),
+            ..self
+        }
+    }
+
+    /// The route that it stands for when a request names this model.
+    pub(super) fn for_model(&self, model: &str) -> Self {
+        let mut route = self.clone();
+        for (destination, listed) in route.destinations.iter_mut().zip(&self.destinations) {
+            *destination = listed.for_model(model);
+            for group in route
+                .equivalents
+                .iter_mut()
+                .filter(|group| group.contains(listed.target()))
+            {
+                group.push(destination.target().clone());
+            }
+        }
+        route
     }
 
     pub(super) fn may_copy(&self, repeat: Repeat) -> bool {
@@ -228,6 +263,7 @@ impl<P> Default for Route<P> {
             patience: DEFAULT_PATIENCE,
             probes: true,
             own_probe: None,
+            optional_tools: OptionalTools::default(),
         }
     }
 }
@@ -240,6 +276,7 @@ impl<P> Clone for Route<P> {
             detours: self.detours.clone(),
             equivalents: self.equivalents.clone(),
             own_probe: self.own_probe.clone(),
+            optional_tools: self.optional_tools.clone(),
             ..*self
         }
     }

@@ -30,8 +30,10 @@ pub(crate) struct Router<P> {
     records: Vec<Vec<Record>>,
     /// Those of the targets that requests name themselves.
     pub(super) unrouted: Arc<StateMap<Target, Mutex<Responsiveness>>>,
+    /// For each model that has taken a route with a target such as `acme/*`, that route with the model filled in.
+    pub(super) by_model: StateMap<String, Self>,
     accounts: RouteAccounts,
-    tenant_keys: KeyCheck,
+    tenant_keys: Arc<KeyCheck>,
 }
 
 impl<P> Router<P> {
@@ -59,10 +61,34 @@ impl<P> Router<P> {
                     .unwrap_or_default(),
                 are_several: routes.spans_accounts(),
             },
-            tenant_keys: KeyCheck::new(routes.destinations().map(Destination::target)),
+            by_model: StateMap::default(),
+            tenant_keys: Arc::new(KeyCheck::new(
+                routes.destinations().map(Destination::target),
+            )),
             routes,
             moves_on,
         }
+    }
+
+    /// The router that serves requests for this target. It is this one, unless their route has a target for any model.
+    pub(crate) fn serving(self: &Arc<Self>, target: &Target) -> Arc<Self> {
+        let has_wildcard =
+            |route: &&Route<P>| route.destinations.iter().any(Destination::takes_any_model);
+        let Some(route) = self.route_for(target).filter(has_wildcard) else {
+            return self.clone();
+        };
+        let model = target.model().to_owned();
+        self.by_model.get_or(&model, || {
+            Arc::new(Self {
+                accounts: self.accounts.clone(),
+                tenant_keys: self.tenant_keys.clone(),
+                ..Self::new(
+                    route.for_model(&model).into(),
+                    self.moves_on.clone(),
+                    Some(self),
+                )
+            })
+        })
     }
 
     /// A target comes once for each time that it is listed.
@@ -154,6 +180,10 @@ impl<P: 'static> Router<P> {
     ) -> Result<(), ModelError> {
         let destination = &self.route(route).destinations[index];
         destination.apply(request, &self.accounts)?;
+        let optional_tools = &self.route(route).optional_tools;
+        if let Some(http) = request.http_mut().filter(|_| !optional_tools.is_empty()) {
+            http.extensions_mut().insert(optional_tools.clone());
+        }
         self.tenant_keys.check_routed(request, destination)
     }
 }

@@ -6,7 +6,7 @@ use crate::provider::destination::Destination;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
 use crate::types::payload::HttpRequest;
-use crate::types::target::Target;
+use crate::types::target::{ANY_MODEL, Target};
 
 /// Routes by name. A request's model chooses one.
 ///
@@ -19,10 +19,13 @@ pub struct Routes<P = HttpRequest> {
 }
 
 impl<P> Routes<P> {
-    /// Sends requests for the model `name` along `route`.
+    /// Sends requests for the model `name` along `route`. The route `*` takes every model that has none of its own.
     #[must_use]
     pub fn route(mut self, name: impl Into<String>, route: Route<P>) -> Self {
-        self.by_name.insert(name.into(), self.all.len());
+        match name.into() {
+            name if name == ANY_MODEL => self.otherwise = Some(self.all.len()),
+            name => _ = self.by_name.insert(name, self.all.len()),
+        }
         self.all.push(route);
         self
     }
@@ -50,7 +53,7 @@ impl<P> Routes<P> {
     /// Each route's name and targets, sorted by name. The route that takes every request is named `*`.
     pub(super) fn listing(&self) -> BTreeMap<String, Vec<Target>> {
         let named = self.by_name.iter().map(|(name, &index)| (&**name, index));
-        let all = named.chain(self.otherwise.map(|index| ("*", index)));
+        let all = named.chain(self.otherwise.map(|index| (ANY_MODEL, index)));
         let targets = |index: usize| {
             self.all[index]
                 .destinations

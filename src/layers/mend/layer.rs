@@ -15,9 +15,10 @@ use crate::call::response::Classified;
 use crate::call::service::inner_accessors;
 use crate::dialect::fixes::change;
 use crate::dialect::fixes::change::Change;
-use crate::dialect::fixes::list::mend_for;
+use crate::dialect::fixes::list::mends_for;
 use crate::dialect::formats::format::Format;
 use crate::types::attempt::Action;
+use crate::types::changes::Changes;
 use crate::types::error::ModelError;
 use crate::types::facts::Resume;
 use crate::types::hook::contain;
@@ -25,11 +26,13 @@ use crate::types::target::Target;
 use crate::util::state_map::StateMap;
 
 /// A provider names one flaw at a time, and a request can have several.
-const MAX_MENDS: usize = 4;
+const MAX_MENDS: usize = 8;
+/// A mender of the user's may find something to change in every refusal, so it is asked only this often.
+const MAX_USERS_MENDS: usize = 4;
 
 /// Makes the smallest change that a refusal asks for, and tries the same target again.
 ///
-/// It lowers an output cap that does not fit, and drops stale reasoning and hints that the model rejects. It never
+/// It lowers an output cap, finds the nearest effort, and drops stale reasoning and hints that the model rejects. It never
 /// alters the words of the user, the system or a tool. What a mend shows to be true of the model, such as its
 /// output ceiling, is applied to later calls for an hour.
 ///
@@ -90,7 +93,7 @@ impl Shared {
             self.apply_lessons(&mut request, format);
         }
         let mut made = Vec::new();
-        let mut mends_left = MAX_MENDS;
+        let mut mends = 0;
         // Where a refusal comes back unchanged, it was misread, and nothing is learned from this request.
         let mut last_complaint = None;
         let mut was_misread = false;
@@ -106,18 +109,20 @@ impl Shared {
             };
             was_misread |= last_complaint.as_deref() == Some(error.message());
             last_complaint = Some(error.message().to_owned());
-            let may_send = mends_left > 0 && call.attempts_left() > kept_for_others;
+            let may_send = mends < MAX_MENDS && call.attempts_left() > kept_for_others;
             if !may_send || !blames_request(&error) {
                 return Err(error);
             }
-            let is_mended = self
-                .mend_by_user(&mut request, &error)
-                .map_err(|panic| request.attempt().fail(panic))?
+            let is_mended_by_user = mends < MAX_USERS_MENDS
+                && self
+                    .mend_by_user(&mut request, &error)
+                    .map_err(|panic| request.attempt().fail(panic))?;
+            let is_mended = is_mended_by_user
                 || format.is_some_and(|format| mend(&mut request, format, &error, &mut made));
             if !is_mended {
                 return Err(error);
             }
-            mends_left -= 1;
+            mends += 1;
             call.record_action(&error, Action::Mended);
         }
     }
@@ -155,6 +160,7 @@ impl Shared {
             return Ok(false);
         };
         *request.payload_mut() = mended;
+        Changes::note(request.payload_mut(), "mender");
         Ok(true)
     }
 }
@@ -172,8 +178,8 @@ fn mend(
     error: &ModelError,
     made: &mut Vec<Change>,
 ) -> bool {
-    let change = mend_for(error, request.payload(), made);
-    let change = change.filter(|change| apply(request, format, std::slice::from_ref(change)));
+    let mut asked_for = mends_for(error, request.payload(), format, made).into_iter();
+    let change = asked_for.find(|change| apply(request, format, std::slice::from_ref(change)));
     change.map(|change| made.push(change)).is_some()
 }
 

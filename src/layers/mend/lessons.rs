@@ -9,7 +9,7 @@ use crate::dialect::formats::format::Format;
 
 /// A model can be upgraded under its name, so each lesson is put to the test again after this long.
 const LIFE: Duration = Duration::from_secs(3_600);
-const MAX_LESSONS: usize = 16;
+const MAX_LESSONS: usize = 32;
 
 #[derive(Debug, Default)]
 pub(super) struct Lessons(Vec<Lesson>);
@@ -29,9 +29,7 @@ impl Lessons {
     }
 
     pub(super) fn learn(&mut self, format: Format, change: Change, now: Instant) {
-        let is_outdated = |known: &Change| {
-            *known == change || matches!((known, &change), (Change::Rename(..), Change::Rename(..)))
-        };
+        let is_outdated = |known: &Change| *known == change || change.undoes(known);
         self.0
             .retain(|lesson| lesson.format != format || !is_outdated(&lesson.change));
         if self.0.len() == MAX_LESSONS {

@@ -59,6 +59,8 @@ pub(super) struct Route {
     pub on: BTreeMap<Word<Kind>, Vec<Name>>,
     #[serde(default)]
     pub equivalent: Vec<Name>,
+    #[serde(default)]
+    pub optional_tools: Vec<String>,
     pub race: Option<bool>,
     pub patience: Option<SpanOrZero>,
     pub probe: Option<bool>,

@@ -18,7 +18,7 @@ use crate::provider::Provider;
 use crate::provider::destination::Destination;
 use crate::types::config_error::ConfigError;
 use crate::types::price::Price;
-use crate::types::target::Target;
+use crate::types::target::{ANY_MODEL, Target};
 
 pub(super) struct Targets<'a> {
     file: &'a File,
@@ -84,7 +84,9 @@ impl<'a> Targets<'a> {
     fn target(&self, name: &Name, key: &str) -> Result<Target, ConfigError> {
         let (provider, model) = self.resolve(name, key)?;
         let target = provider.target(model);
-        if model != "*" && !self.routed.contains(&target) {
+        let is_routed =
+            self.routed.contains(&target) || self.routed.contains(&provider.target(ANY_MODEL));
+        if model != ANY_MODEL && !is_routed {
             return Err(self.source.error(
                 name.span(),
                 key,
@@ -130,6 +132,7 @@ impl<'a> Targets<'a> {
                 for step in entry.targets.get_ref() {
                     route = self.add_step(route, step, entry, &key)?;
                 }
+                route = route.optional_tools(&entry.optional_tools);
                 route = entry.race.into_iter().fold(route, Route::race);
                 route = entry.probe.into_iter().fold(route, Route::probe);
                 if let Some(patience) = entry.patience {
@@ -257,7 +260,7 @@ impl<'a> Targets<'a> {
             }
         }
         for target in &self.routed {
-            let any_model = self.providers[target.provider()].target("*");
+            let any_model = self.providers[target.provider()].target(ANY_MODEL);
             let mut names = [target, &any_model]
                 .into_iter()
                 .filter_map(|it| groups.get(it))

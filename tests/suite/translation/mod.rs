@@ -2,6 +2,12 @@
 
 mod answers;
 mod bedrock;
+mod caching;
+mod changes;
+mod codex;
+mod conversations;
+mod effort;
+mod keeping;
 mod properties;
 mod requests;
 mod restreaming;
@@ -98,6 +104,57 @@ async fn answered(format: &str, is_stream: bool, answer: Answer) -> String {
             .unwrap(),
     )
     .unwrap()
+}
+
+/// A request in this format with one question, and these fields beside it.
+fn question(format: &str, fields: Value) -> Value {
+    let mut body = match format {
+        RESPONSES => json!({"input": "Hi"}),
+        GEMINI => json!({"contents": [{"role": "user", "parts": [{"text": "Hi"}]}]}),
+        BEDROCK => json!({"messages": [{"role": "user", "content": [{"text": "Hi"}]}]}),
+        _ => json!({"messages": [{"role": "user", "content": "Hi"}]}),
+    };
+    body.as_object_mut()
+        .unwrap()
+        .extend(fields.as_object().unwrap().clone());
+    body
+}
+
+/// A whole answer in this format.
+fn saying(format: &str, words: &str) -> Answer {
+    let body = match format {
+        OPENAI => return Answer::text(words),
+        RESPONSES => json!({"id": "resp_1", "status": "completed", "output": [
+            {"type": "message", "id": "msg_1", "role": "assistant", "content": [{"type": "output_text", "text": words}]},
+        ]}),
+        ANTHROPIC => {
+            json!({"type": "message", "content": [text(words)], "stop_reason": "end_turn"})
+        }
+        GEMINI => {
+            json!({"candidates": [{"content": {"parts": [{"text": words}]}, "finishReason": "STOP"}]})
+        }
+        _ => {
+            json!({"output": {"message": {"content": [{"text": words}]}}, "stopReason": "end_turn"})
+        }
+    };
+    Answer::raw(200, body.to_string())
+}
+
+/// A whole answer of Chat Completions that makes one call.
+fn calling(id: &str, name: &str, arguments: Value) -> Answer {
+    let call = json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments.to_string()}});
+    let choice = json!({"message": {"role": "assistant", "tool_calls": [call]}, "finish_reason": "tool_calls"});
+    Answer::raw(200, json!({"choices": [choice]}).to_string())
+}
+
+/// A stack whose one target, `a`, is at this provider.
+fn only(provider: &Provider, answers: &ScriptedProvider) -> ModelClient {
+    StackLayer::new(Route::new([provider.model("a")])).layer(answers.clone())
+}
+
+async fn answer_json(client: &ModelClient, format: &str, body: Value) -> Value {
+    let mut response = send(client, request_in(format, body)).await.unwrap();
+    body_json(&mut response).await
 }
 
 fn text(text: &str) -> Value {

@@ -37,7 +37,7 @@ async fn requests_translate_both_ways() {
 async fn a_missing_output_cap_is_the_targets_or_the_default() {
     assert_eq!(
         translated(OPENAI, json!({"seed": 4})).await,
-        json!({"model": "a", "max_tokens": 4_096, "messages": []})
+        json!({"model": "a", "max_tokens": 16_000, "messages": []})
     );
     let capped = Provider::new("acme", "https://acme.example/v1")
         .unwrap()
@@ -335,7 +335,8 @@ async fn results_find_their_calls_and_no_word_is_lost() {
         json!([
             {"type": "tool_result", "tool_use_id": "a", "content": [text("The call has no result.")], "is_error": true},
             {"type": "tool_result", "tool_use_id": "b", "content": [text("late")]},
-            text("Wait"), text("A tool call returned:"), text("orphan"),
+            text("Wait"), text("A tool call returned:"),
+            {"type": "text", "text": "orphan", "cache_control": {"type": "ephemeral"}},
         ])
     );
 }

@@ -278,6 +278,7 @@ pub(crate) const FINISH_REASONS: &[Rule] = &[
     Rule { name: "finish.error", kind: Kind::ServerError, statuses: All, any_of: &[
         "error",                                            // OpenRouter, Mistral, Cohere
         "abort",                                            // vLLM, DeepSeek
+        "interrupt",                                        // SGLang
         "malformed_response",                               // Gemini
     ] },
 ];

@@ -15,6 +15,9 @@ pub(crate) const OVERRIDING: &[Rule] = &[
         "error code#token limit",                           // Alibaba: a limit per minute, with OpenAI's billing code
         "allocated quota exceeded, please increase",        // Alibaba: the same
     ] },
+    Rule { name: "text.no_caching", kind: Kind::InvalidRequest, statuses: Only(&[403]), any_of: &[
+        "prompt caching",                                    // Bedrock: a model that takes no cache points
+    ] },
 ];
 
 /// Phrases that decide where no code has.
@@ -223,6 +226,11 @@ pub(crate) const PHRASES: &[Rule] = &[
         "range of max_tokens",                              // Alibaba
         "invalid max_tokens",                               // DeepSeek
     ] },
+    // The cache that all slots share is full. A prompt that is too long by itself gets a 400.
+    Rule { name: "text.full_cache", kind: Kind::Overloaded, statuses: Only(&[200, 500, 503]), any_of: &[
+        "context size has been exceeded",                    // llama.cpp
+        "kv cache is full",
+    ] },
     // Timeouts in the words of an overflow.
     Rule { name: "text.too_slow", kind: Kind::Timeout, statuses: All, any_of: &[
         "context deadline exceeded",                        // any server in Go
@@ -245,6 +253,7 @@ pub(crate) const PHRASES: &[Rule] = &[
         "exceed* token limit",                              // Moonshot
         "exceed* max* length",                              // Bedrock, Zhipu
         "exceed* max* tokens",                              // Gemini
+        "max* tokens of * exceeded",
         "context *exceed*",                                 // llama.cpp, MiniMax
         "context *overflow*",
         "context *is full",
@@ -286,6 +295,9 @@ pub(crate) const PHRASES: &[Rule] = &[
         "entity too large",                                 // nginx
         "too large to process",                             // llama.cpp
         "payload size exceeds",                             // Gemini
+        "payload *below * bytes",
+        "payload *under * bytes",
+        "payload *less than * bytes",
         "request size exceeds",
         "body size exceeds",
         "exceeds the maximum size",                         // Anthropic
@@ -439,6 +451,8 @@ pub(crate) const PHRASES: &[Rule] = &[
         "template error",                                   // Text Generation Inference
         "error rendering prompt",                           // LM Studio
         "raise_exception",                                  // llama.cpp
+        "at row *, column",                                  // llama.cpp's template engine
+        "value is not callable",                             // llama.cpp
         "parser for this template",                         // llama.cpp
         "template: *: executing",                           // Ollama
         "roles must alternate",                             // Mistral's and Gemma's templates
@@ -574,6 +588,7 @@ pub(crate) const PHRASES: &[Rule] = &[
         "capacity *exceeded",                               // Mistral, Cloudflare
         "capacity *exhausted",
         "degraded",                                         // NVIDIA
+        "degraded function",                                 // NVIDIA, with a 400
         "server *busy",                                     // Ollama
         "service *busy",
         "system *busy",

@@ -15,6 +15,7 @@ pub(super) mod write_request;
 use crate::dialect::formats::descriptor::{
     Attachment, Descriptor, RequestKeys, TurnKeys, UsageKeys, Wire,
 };
+use crate::dialect::formats::effort::EffortKeys;
 use crate::dialect::formats::messages;
 use crate::dialect::json::view::{Fields, Json};
 use crate::dialect::stream::framing::Framing;
@@ -25,6 +26,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         stream_path: "/chat/completions",
         stream_query: None,
         framing: Framing::Sse,
+        token_count: None,
         always_states_finish: false,
         model_prefix: "",
         compatible_path: "",
@@ -60,12 +62,25 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         encoded: &["data", "file_data"],
         attachment,
     },
+    effort: EffortKeys {
+        levels: &[&["reasoning_effort"], &["reasoning", "effort"]],
+        budgets: &[&["reasoning", "max_tokens"], &["thinking", "budget_tokens"]],
+        switches: &[
+            &["reasoning", "enabled"],
+            &["thinking", "type"],
+            &["enable_thinking"],
+            &["chat_template_kwargs", "enable_thinking"],
+        ],
+        takes_budget: false,
+        set: |body, effort, _| body.set("reasoning_effort", effort.level().name()),
+    },
     turns: TurnKeys {
         list: "messages",
         blocks: "content",
         model_role: "assistant",
         takes_bare_text: true,
         call_ids: &["id", "tool_call_id"],
+        call_id_paths: &[&["tool_calls", "id"], &["tool_call_id"]],
         arguments: &[],
         is_reasoning: |_| false,
         is_result: |_| false,

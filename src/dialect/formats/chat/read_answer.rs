@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use crate::dialect::fixes::reasoning::THOUGHT_SIGNATURE;
 use crate::dialect::json::view::{Fields, Json};
 use crate::dialect::neutral::answer::{
     Answer, AnswerReader, Block, BlockKind, Finish, Result, garbled, piece_of, unreadable_type,
@@ -61,6 +62,7 @@ fn read_whole_message(message: Json<'_>, answer: &mut Answer) -> Result<()> {
             function.get("name"),
             function.get("arguments"),
         )?;
+        answer.sign_call(answer.blocks.len() - 1, call.fields().at(THOUGHT_SIGNATURE))?;
     }
     Ok(())
 }
@@ -154,6 +156,7 @@ impl Reader {
             None => answer.open_call(Json::default(), Json::default())?,
         };
         self.note_names(&piece, place, answer)?;
+        answer.sign_call(place, call.at(THOUGHT_SIGNATURE))?;
         answer.extend(place, piece.arguments)
     }
 

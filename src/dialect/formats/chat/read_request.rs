@@ -1,6 +1,8 @@
 //! Reads a request of Chat Completions.
 
+use crate::dialect::fixes::reasoning::THOUGHT_SIGNATURE;
 use crate::dialect::json::view::{Fields, Json};
+use crate::dialect::neutral::aliases::flat_name;
 use crate::dialect::neutral::conversation::{
     Conversation, FunctionCall, Output, OutputSchema, Part, Role, Tool, ToolChoice, ToolResult,
 };
@@ -14,19 +16,28 @@ use crate::dialect::neutral::{media, read_media};
 const READ: &[&str] = &[
     "model", "messages", "stream", "stream_options", "max_tokens", "max_completion_tokens", "stop", "temperature",
     "top_p", "top_k", "tools", "tool_choice", "parallel_tool_calls", "response_format", "user", "safety_identifier",
-    "modalities", "cache_control",
+    "modalities", "cache_control", "provider", "web_search_options",
+    "reasoning_effort", "reasoning", "thinking", "enable_thinking",
 ];
 #[rustfmt::skip]
 const HINTS: &[&str] = &[
     "seed", "random_seed", "frequency_penalty", "presence_penalty", "repetition_penalty", "min_p",
-    "reasoning_effort", "reasoning", "reasoning_format", "include_reasoning", "thinking", "enable_thinking",
+    "reasoning_format", "include_reasoning",
     "prompt_mode", "verbosity", "prediction", "store", "metadata", "service_tier",
     "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options",
-    "provider", "models", "route", "transforms", "usage", "session_id", "chat_template_kwargs",
+    "models", "route", "transforms", "usage", "session_id", "chat_template_kwargs",
+];
+
+/// Where a message has reasoning. Only Chat Completions takes any that is not its vendor's own.
+const REASONING: &[&str] = &[
+    "reasoning_content",
+    "reasoning",
+    "reasoning_details",
+    "thinking_blocks",
 ];
 
 pub(crate) fn read<'a>(body: &Fields<'a>) -> Result<Conversation<'a>> {
-    check_fields(body, READ, HINTS)?;
+    let changed = check_fields(body, READ, HINTS)?;
     if texts(body.get("modalities"))?
         .iter()
         .any(|modality| modality != "text")
@@ -49,6 +60,7 @@ pub(crate) fn read<'a>(body: &Fields<'a>) -> Result<Conversation<'a>> {
         top_k: body.get("top_k").count(),
         user: body.get("safety_identifier").or(body.get("user")).text(),
         cache: cache_life(body.get("cache_control")),
+        changed,
         ..Conversation::default()
     };
     conversation.answer_options.usage = is_true(body.get("stream_options").get("include_usage"));
@@ -57,12 +69,17 @@ pub(crate) fn read<'a>(body: &Fields<'a>) -> Result<Conversation<'a>> {
         read_message(&message, &mut conversation)?;
     }
     for tool in objects(body.get("tools"))? {
-        if !tool.get("function").is_object() {
-            return Err(cannot_carry_type("a tool", tool.get("type").word()));
+        let declared = tool.get("function");
+        if declared.is_object() {
+            conversation.tools.push(function(&declared.fields())?);
+        } else {
+            conversation.provider_tools.push(tool.get("type").word());
         }
-        conversation
-            .tools
-            .push(function(&tool.get("function").fields())?);
+        conversation.tools_cache =
+            cache_life(tool.get("cache_control")).or(conversation.tools_cache);
+    }
+    if body.get("web_search_options").is_present() {
+        conversation.provider_tools.push("web_search_options");
     }
     read_tool_choice(body.get("tool_choice"), &mut conversation)?;
     Ok(conversation)
@@ -89,6 +106,9 @@ fn read_message<'a>(message: &Fields<'a>, conversation: &mut Conversation<'a>) -
             conversation.add(Role::User, vec![Part::Result(result)]);
         }
         "assistant" => {
+            if REASONING.iter().any(|key| message.get(key).is_filled()) {
+                parts.insert(0, Part::SealedReasoning);
+            }
             parts.push(Part::Text(text(message.get("refusal"))?));
             for call in objects(message.get("tool_calls"))? {
                 parts.push(Part::Call(read_call(&call)?));
@@ -121,8 +141,7 @@ fn read_part<'a>(part: &Fields<'a>, parts: &mut Vec<Part<'a>>) -> Result<()> {
                 .ok_or_else(|| cannot_carry("this format of `input_audio`"))?;
             read_media::inline(media_type.into(), text(inner.get("data"))?, "".into())?
         }
-        // Only Chat Completions takes reasoning that is not its vendor's own.
-        "thinking" | "redacted_thinking" => return Ok(()),
+        "thinking" | "redacted_thinking" => Part::SealedReasoning,
         _ => return Err(cannot_carry_type("content", kind)),
     };
     parts.push(read);
@@ -139,6 +158,7 @@ fn read_call<'a>(call: &Fields<'a>) -> Result<FunctionCall<'a>> {
         id: text(call.get("id"))?,
         name: text(function.get("name"))?,
         arguments: arguments(function.get("arguments")),
+        signature: call.at(THOUGHT_SIGNATURE).text().unwrap_or_default(),
     })
 }
 
@@ -157,14 +177,17 @@ pub(crate) fn read_tool_choice<'a>(
     choice: Json<'a>,
     conversation: &mut Conversation<'a>,
 ) -> Result<()> {
-    let name_of = |tool: Json<'a>| text(tool.get("function").or(tool).get("name"));
+    let name_of = |tool: Json<'a>| {
+        let name = text(tool.get("function").or(tool).get("name"))?;
+        Ok(flat_name(tool.get("namespace").word(), name))
+    };
     let kind = choice.get("type").word();
     conversation.tool_choice = match (choice.word(), kind) {
         _ if !choice.is_present() => ToolChoice::Unsaid,
         ("auto", _) => ToolChoice::Auto,
         ("none", _) => ToolChoice::None,
         ("required" | "any", _) => ToolChoice::Any,
-        (_, "function") => ToolChoice::Named(name_of(choice)?),
+        (_, "function" | "custom") => ToolChoice::Named(name_of(choice)?),
         (_, "allowed_tools") => {
             let allowed = choice.get("allowed_tools").or(choice);
             let names: Result<Vec<_>> = allowed

@@ -1,6 +1,6 @@
 //! Writes an answer of Chat Completions.
 
-use super::write_request::tool_call;
+use super::write_request::{signed, tool_call};
 use crate::dialect::json::tree::{EMPTY_LIST, Node, field, object};
 use crate::dialect::neutral::answer::{Answer, BlockKind, Finish};
 use crate::dialect::neutral::playback::AnswerWriter;
@@ -38,7 +38,7 @@ impl AnswerWriter for Writer {
             .iter()
             .filter(|block| block.kind == BlockKind::Call);
         let calls: Vec<Node<'_>> = calls
-            .map(|call| tool_call(&call.id, &call.name, &call.text))
+            .map(|call| signed(tool_call(&call.id, &call.name, &call.text), &call.signature))
             .collect();
         let text = Some(answer.text_of(BlockKind::Text))
             .filter(|text| !text.is_empty() || calls.is_empty());
@@ -66,7 +66,11 @@ impl AnswerWriter for Writer {
     fn open(&mut self, answer: &Answer, index: usize, out: &mut EventWriter) {
         let block = &answer.blocks[index];
         if block.kind == BlockKind::Call {
-            self.write_call(answer, tool_call(&block.id, &block.name, ""), out);
+            self.write_call(
+                answer,
+                signed(tool_call(&block.id, &block.name, ""), &block.signature),
+                out,
+            );
         }
     }
 

@@ -1,6 +1,7 @@
 //! Writes a request of Chat Completions.
 
 use crate::dialect::fixes::openai::MAX_OPENAI_STOPS;
+use crate::dialect::fixes::reasoning::THOUGHT_SIGNATURE;
 use crate::dialect::json::tree::{Node, field, object, raw, typed};
 use crate::dialect::neutral::conversation::{
     Conversation, Output, OutputSchema, Part, Recipient, Role, Tool, ToolChoice, Turn, joined_text,
@@ -24,7 +25,7 @@ pub(crate) fn write<'a>(
                 messages.push(message("system").with("content", joined_text(&turn.parts)))
             }
             Role::User => write_users(turn, &mut messages)?,
-            Role::Assistant => messages.push(assistants(turn)),
+            Role::Assistant => messages.push(assistants(turn, to)),
         }
     }
     let request = object()
@@ -43,7 +44,7 @@ pub(crate) fn write<'a>(
     let tools = conversation.tools.iter().map(|tool| {
         typed("function").with(
             "function",
-            function(object(), tool).with_some("strict", is_strict(tool).then_some(true)),
+            function(object(), tool).with_some("strict", tool.is_strict.then_some(true)),
         )
     });
     let named = |name| typed("function").with("function", field("name", name));
@@ -111,12 +112,22 @@ fn media_part<'a>(media: &'a Media<'_>) -> Result<Node<'a>> {
     })
 }
 
-fn assistants<'a>(turn: &'a Turn<'_>) -> Node<'a> {
+fn assistants<'a>(turn: &'a Turn<'_>, to: &Recipient<'_>) -> Node<'a> {
     let mut calls = Vec::new();
     let mut reasoning = String::new();
     for part in &turn.parts {
         match part {
-            Part::Call(call) => calls.push(tool_call(&call.id, &call.name, &call.arguments)),
+            Part::Call(call) => {
+                let signature = if to.preset == Some("gemini") {
+                    &*call.signature
+                } else {
+                    ""
+                };
+                calls.push(signed(
+                    tool_call(&call.id, &call.name, &call.arguments),
+                    signature,
+                ));
+            }
             Part::Reasoning(text) => reasoning.push_str(text),
             _ => {}
         }
@@ -134,16 +145,20 @@ pub(crate) fn tool_call<'a>(id: &'a str, name: &'a str, arguments: &'a str) -> N
         .with("function", field("name", name).with("arguments", arguments))
 }
 
+/// Adds Gemini's signature to a call, if there is one.
+pub(super) fn signed<'a>(mut call: Node<'a>, signature: &'a str) -> Node<'a> {
+    if !signature.is_empty() {
+        call.set_at(THOUGHT_SIGNATURE, signature);
+    }
+    call
+}
+
 /// Adds a function's fields, which Responses has too.
 pub(crate) fn function<'a>(holder: Node<'a>, tool: &'a Tool<'_>) -> Node<'a> {
     holder
         .with("name", &tool.name)
         .with_filled("description", &tool.description)
         .with("parameters", schema::parameters(&tool.schema))
-}
-
-pub(crate) fn is_strict(tool: &Tool<'_>) -> bool {
-    tool.is_strict && schema::suits_openai_strict(&tool.schema)
 }
 
 pub(crate) fn tool_choice<'a>(
@@ -180,8 +195,5 @@ pub(crate) fn output_schema<'a>(holder: Node<'a>, output: &'a OutputSchema<'_>) 
         .with("name", name)
         .with_filled("description", &output.description)
         .with("schema", raw(&output.schema))
-        .with(
-            "strict",
-            output.is_strict && schema::suits_openai_strict(&output.schema),
-        )
+        .with("strict", output.is_strict)
 }

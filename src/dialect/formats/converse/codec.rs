@@ -3,7 +3,10 @@
 use super::{read_request, restream, write_answer, write_request};
 use crate::dialect::formats::codec::{Codec, Schemas};
 use crate::dialect::neutral::reading::schema;
-use crate::dialect::neutral::rules::{LastTurn, Names, OutputSchemas, Rules};
+use crate::dialect::neutral::rules::{
+    Caching, LastTurn, Names, OutputSchemas, Rules, SettingRules,
+};
+use crate::dialect::neutral::schema::suits_anthropic_strict;
 
 pub(super) static CODEC: Codec = Codec {
     rules: Rules {
@@ -11,12 +14,26 @@ pub(super) static CODEC: Codec = Codec {
         last_assistant_turn: LastTurn::Continued,
         splits_turns: false,
         takes_unsigned_reasoning: false,
-        takes_cache_points: false,
+        caching: Caching::Marked,
         rejects_blank_blocks: true,
         takes_calls_without_tools: false,
         takes_union_parameters: false,
         tool_names: Names::PLAIN,
         output_schemas: OutputSchemas::Closed,
+        settings: SettingRules {
+            highest_temperature: 1.0,
+            takes_top_p_with_temperature: true,
+            takes_top_k: false,
+            thinks_freely: true,
+            needs_output_cap: true,
+            lowest_output_cap: 1,
+            takes_user: false,
+            takes_one_call_at_a_time: false,
+            takes_routing: false,
+            // Only some models take `strict`.
+            enforces_tool: |_| false,
+            enforces_output: suits_anthropic_strict,
+        },
     },
     read_request: read_request::read,
     write_request: |conversation, _| write_request::write(conversation),

@@ -5,6 +5,7 @@ use crate::dialect::json::tree::{Node, field, typed};
 
 pub(super) const WRITER: ErrorWriter = ErrorWriter {
     body: |error| field("message", error.message),
+    overflow_opening: "",
     header: |error| Some(("x-amzn-errortype", exception(error))),
     event_name: "error",
     event,

@@ -8,6 +8,7 @@ use crate::dialect::stream::framing::Framing;
 
 #[cfg(feature = "translate")]
 mod codec;
+mod effort;
 mod error;
 mod read_answer;
 #[cfg(feature = "translate")]
@@ -25,6 +26,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         stream_path: "/model/{model}/converse-stream",
         stream_query: None,
         framing: Framing::Aws,
+        token_count: Some(("/count-tokens", "inputTokens")),
         always_states_finish: true,
         model_prefix: "",
         compatible_path: "/openai/v1",
@@ -40,6 +42,8 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         hints: &[
             &["inferenceConfig", "temperature"],
             &["inferenceConfig", "topP"],
+            &["outputConfig", "effort"],
+            &["additionalModelRequestFields", "thinking"],
         ],
         probe_fields: &[],
         tools: &["toolConfig", "tools"],
@@ -58,12 +62,17 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         encoded: &["bytes", "signature", "redactedContent"],
         attachment,
     },
+    effort: effort::KEYS,
     turns: TurnKeys {
         list: "messages",
         blocks: "content",
         model_role: "assistant",
         takes_bare_text: false,
         call_ids: &["toolUseId"],
+        call_id_paths: &[
+            &["content", "toolUse", "toolUseId"],
+            &["content", "toolResult", "toolUseId"],
+        ],
         arguments: &[&["toolUse", "input"]],
         is_reasoning: |block| block.has("reasoningContent"),
         is_result: |block| block.get("toolResult").is_present(),

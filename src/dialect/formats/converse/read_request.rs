@@ -28,15 +28,14 @@ const HINTS: &[&str] = &[
 /// The settings of particular models that turn their reasoning on.
 const REASONING: &[&str] = &["thinking", "reasoningConfig", "reasoning_effort"];
 #[rustfmt::skip]
-const MODEL_HINTS: &[&str] = &[
-    "top_k", "inferenceConfig", "output_config", "anthropic_beta", "context_management",
-    "seed", "frequency_penalty", "presence_penalty",
-];
+const MODEL_SETTINGS: &[&str] = &["thinking", "reasoningConfig", "reasoning_effort", "output_config", "top_k", "inferenceConfig"];
+#[rustfmt::skip]
+const MODEL_HINTS: &[&str] = &["anthropic_beta", "context_management", "seed", "frequency_penalty", "presence_penalty"];
 
 pub(crate) fn read<'a>(body: &Fields<'a>) -> Result<Conversation<'a>> {
-    check_fields(body, READ, HINTS)?;
+    let mut changed = check_fields(body, READ, HINTS)?;
     let of_model = body.get("additionalModelRequestFields").fields();
-    check_fields(&of_model, REASONING, MODEL_HINTS)?;
+    changed.extend(check_fields(&of_model, MODEL_SETTINGS, MODEL_HINTS)?);
     if of_model.get("output_config").get("format").is_present() {
         return Err(cannot_carry(
             "an output format among `additionalModelRequestFields`",
@@ -55,6 +54,7 @@ pub(crate) fn read<'a>(body: &Fields<'a>) -> Result<Conversation<'a>> {
             .get("top_k")
             .or(of_model.get("inferenceConfig").get("topK"))
             .count(),
+        changed,
         ..Conversation::default()
     };
     conversation.answer_options.usage = true;
@@ -78,7 +78,8 @@ pub(crate) fn read<'a>(body: &Fields<'a>) -> Result<Conversation<'a>> {
     {
         match kind {
             "toolSpec" => conversation.tools.push(tool_spec(&tool.fields())?),
-            "cachePoint" => {}
+            "cachePoint" => conversation.tools_cache = cache_life(tool),
+            "systemTool" => conversation.provider_tools.push(tool.get("name").word()),
             other => return Err(cannot_carry_type("a tool", other)),
         }
     }
@@ -107,6 +108,7 @@ fn blocks(list: Json<'_>) -> Result<Vec<Part<'_>>> {
                     id: text(inner.get("toolUseId"))?,
                     name: text(inner.get("name"))?,
                     arguments: inner.get("input").raw().into(),
+                    ..FunctionCall::default()
                 }))
             }
             "toolResult" => parts.push(Part::Result(ToolResult {
@@ -117,9 +119,16 @@ fn blocks(list: Json<'_>) -> Result<Vec<Part<'_>>> {
             })),
             "reasoningContent" => {
                 let reasoning = inner.get("reasoningText").fields();
-                if !reasoning.get("signature").is_filled() {
-                    parts.push(Part::Reasoning(text(reasoning.get("text"))?));
-                }
+                parts.push(
+                    match reasoning
+                        .get("signature")
+                        .or(inner.get("redactedContent"))
+                        .is_filled()
+                    {
+                        true => Part::SealedReasoning,
+                        false => Part::Reasoning(text(reasoning.get("text"))?),
+                    },
+                );
             }
             "cachePoint" => parts.extend(cache_life(value).map(Part::CachePoint)),
             // Elsewhere all tools are loaded from the start.

@@ -3,41 +3,36 @@
 use crate::dialect::fixes::roles::FILLER;
 use crate::dialect::json::tree::{Node, field, object, raw, typed};
 use crate::dialect::neutral::conversation::{
-    Conversation, Output, OutputSchema, Part, Role, Tool, ToolChoice, ToolResult, Turn,
+    CacheLife, Conversation, Output, OutputSchema, Part, Role, Tool, ToolChoice, ToolResult, Turn,
 };
 use crate::dialect::neutral::media::{Media, MediaKind, Source};
 use crate::dialect::neutral::reading::Result;
 use crate::dialect::neutral::schema;
 
 pub(crate) fn write<'a>(conversation: &'a Conversation<'_>) -> Result<Node<'a>> {
-    let system = conversation
-        .system()
-        .filter_map(Part::as_text)
-        .map(|text| field("text", text));
     let mut documents = Documents::default();
-    let messages = conversation
-        .dialogue()
-        .map(|turn| message(turn, &mut documents));
+    let system = blocks(conversation.system(), &mut documents)?;
+    let mut messages = Vec::new();
+    let mut turns = conversation.dialogue().peekable();
+    while let Some(turn) = turns.next() {
+        let cache = conversation.cache.filter(|_| turns.peek().is_none());
+        messages.push(message(turn, cache, &mut documents)?);
+    }
     let settings = object()
         .with_some("maxTokens", conversation.output_cap)
         .with_filled(
             "stopSequences",
             conversation.stop.iter().collect::<Node<'_>>(),
         )
-        .with_some(
-            "temperature",
-            conversation
-                .temperature
-                .map(|temperature| temperature.min(1.0)),
-        )
+        .with_some("temperature", conversation.temperature)
         .with_some("topP", conversation.top_p);
     let format = match &conversation.output {
         Output::Schema(output) => Some(field("textFormat", text_format(output))),
         Output::Text | Output::AnyJson => None,
     };
     Ok(object()
-        .with_filled("system", system.collect::<Node<'_>>())
-        .with("messages", messages.collect::<Result<Vec<_>>>()?)
+        .with_filled("system", system)
+        .with("messages", messages)
         .with_filled("inferenceConfig", settings)
         .with_some(
             "toolConfig",
@@ -48,17 +43,40 @@ pub(crate) fn write<'a>(conversation: &'a Conversation<'_>) -> Result<Node<'a>> 
         .with_some("outputConfig", format))
 }
 
-fn message<'a>(turn: &'a Turn<'_>, documents: &mut Documents) -> Result<Node<'a>> {
+fn blocks<'a, 'c: 'a>(
+    parts: impl IntoIterator<Item = &'a Part<'c>>,
+    documents: &mut Documents,
+) -> Result<Vec<Node<'a>>> {
     let mut content = Vec::new();
-    for part in &turn.parts {
+    for part in parts {
         match part {
             Part::Text(text) => content.push(field("text", text)),
             Part::Media(media) => content.push(media_block(media, documents)?),
             Part::Call(call) => content.push(tool_use(&call.id, &call.name, &call.arguments)),
             Part::Result(result) => content.push(tool_result(result, documents)?),
-            Part::Reasoning(_) | Part::CachePoint(_) => {}
+            Part::CachePoint(life) => mark_for_cache(&mut content, Some(*life)),
+            _ => {}
         }
     }
+    Ok(content)
+}
+
+/// A mark is a block of its own, and must follow one that is no mark.
+fn mark_for_cache(blocks: &mut Vec<Node<'_>>, life: Option<CacheLife>) {
+    let has_place = blocks.last().is_some_and(|last| !last.has("cachePoint"));
+    if let Some(life) = life.filter(|_| has_place) {
+        let ttl = matches!(life, CacheLife::Hour).then_some("1h");
+        blocks.push(field("cachePoint", typed("default").with_some("ttl", ttl)));
+    }
+}
+
+/// `cache` is the life of a mark at its end.
+fn message<'a>(
+    turn: &'a Turn<'_>,
+    cache: Option<CacheLife>,
+    documents: &mut Documents,
+) -> Result<Node<'a>> {
+    let mut content = blocks(&turn.parts, documents)?;
     // A document needs text beside it.
     let has_document = turn
         .parts
@@ -68,6 +86,7 @@ fn message<'a>(turn: &'a Turn<'_>, documents: &mut Documents) -> Result<Node<'a>
     if has_document && !turn.parts.iter().any(|part| part.as_text().is_some()) {
         content.push(field("text", FILLER));
     }
+    mark_for_cache(&mut content, cache);
     let role = if turn.role == Role::User {
         "user"
     } else {
@@ -150,18 +169,11 @@ fn tool_config<'a>(conversation: &'a Conversation<'_>) -> Node<'a> {
         ToolChoice::Any => Some(field("any", object())),
         ToolChoice::Named(name) => Some(field("tool", field("name", name))),
     };
-    field(
-        "tools",
-        conversation
-            .tools
-            .iter()
-            .map(tool_spec)
-            .collect::<Node<'_>>(),
-    )
-    .with_some("toolChoice", choice)
+    let mut tools = conversation.tools.iter().map(tool_spec).collect();
+    mark_for_cache(&mut tools, conversation.tools_cache);
+    field("tools", tools).with_some("toolChoice", choice)
 }
 
-/// Only some models take `strict`.
 fn tool_spec<'a>(tool: &'a Tool<'_>) -> Node<'a> {
     let spec = field("name", &tool.name)
         .with_filled("description", &tool.description)

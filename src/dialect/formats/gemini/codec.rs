@@ -4,7 +4,9 @@ use super::{read_request, write_answer, write_request};
 use crate::dialect::formats::codec::{Codec, Schemas};
 use crate::dialect::json::tree::without;
 use crate::dialect::json::view::Fields;
-use crate::dialect::neutral::rules::{LastTurn, Names, OutputSchemas, Rules};
+use crate::dialect::neutral::rules::{
+    Caching, LastTurn, Names, OutputSchemas, Rules, SettingRules,
+};
 use crate::dialect::stream::editor::EventWriter;
 
 pub(super) static CODEC: Codec = Codec {
@@ -13,7 +15,7 @@ pub(super) static CODEC: Codec = Codec {
         last_assistant_turn: LastTurn::Unknown,
         splits_turns: true,
         takes_unsigned_reasoning: false,
-        takes_cache_points: false,
+        caching: Caching::Automatic,
         rejects_blank_blocks: false,
         takes_calls_without_tools: true,
         takes_union_parameters: true,
@@ -23,6 +25,19 @@ pub(super) static CODEC: Codec = Codec {
             begins_with_letter: true,
         },
         output_schemas: OutputSchemas::Any,
+        settings: SettingRules {
+            highest_temperature: 2.0,
+            takes_top_p_with_temperature: true,
+            takes_top_k: true,
+            thinks_freely: false,
+            needs_output_cap: false,
+            lowest_output_cap: 1,
+            takes_user: false,
+            takes_one_call_at_a_time: false,
+            takes_routing: false,
+            enforces_tool: |_| false,
+            enforces_output: |_| true,
+        },
     },
     read_request: read_request::read,
     write_request: |conversation, _| write_request::write(conversation),

@@ -5,6 +5,7 @@ use crate::dialect::json::tree::{Node, field};
 
 pub(super) const WRITER: ErrorWriter = ErrorWriter {
     body,
+    overflow_opening: "",
     header: |_| None,
     // Google's client takes no line but `data`.
     event_name: "",

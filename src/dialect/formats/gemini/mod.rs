@@ -8,6 +8,7 @@ use crate::dialect::stream::framing::Framing;
 
 #[cfg(feature = "translate")]
 mod codec;
+mod effort;
 mod error;
 mod read_answer;
 #[cfg(feature = "translate")]
@@ -23,6 +24,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         stream_path: "/models/{model}:streamGenerateContent",
         stream_query: Some("alt=sse"),
         framing: Framing::Sse,
+        token_count: Some((":countTokens", "totalTokens")),
         always_states_finish: false,
         model_prefix: "models/",
         compatible_path: "/openai",
@@ -61,12 +63,17 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         encoded: &["data", "thoughtSignature", "thought_signature"],
         attachment,
     },
+    effort: effort::KEYS,
     turns: TurnKeys {
         list: "contents",
         blocks: "parts",
         model_role: "model",
         takes_bare_text: false,
         call_ids: &["id"],
+        call_id_paths: &[
+            &["parts", "functionCall", "id"],
+            &["parts", "functionResponse", "id"],
+        ],
         arguments: &[&["functionCall", "args"]],
         is_reasoning: |_| false,
         is_result: |part| part.either_case("functionResponse").is_present(),

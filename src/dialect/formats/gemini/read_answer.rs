@@ -52,6 +52,7 @@ fn read_part(part: &Fields<'_>, answer: &mut Answer) -> Result<()> {
                     return Err(unreadable_type("partialArgs"));
                 }
                 answer.add_call(call.get("id"), call.get("name"), call.get("args"))?;
+                answer.sign_call(answer.blocks.len() - 1, part.get("thoughtSignature"))?;
             }
             "thought" | "thoughtSignature" | "partMetadata" => {}
             // Google has run the tool itself.

@@ -7,9 +7,9 @@ use crate::dialect::neutral::conversation::{
 };
 use crate::dialect::neutral::read_media;
 use crate::dialect::neutral::reading::{
-    Result, cannot_carry, cannot_carry_type, check_fields, is_true, schema, text, texts,
+    Result, cannot_carry, cannot_carry_type, check_fields, is_true, text, texts,
 };
-use crate::dialect::neutral::schema::from_openapi;
+use crate::dialect::neutral::schema::{from_openapi, with_lower_case_types};
 
 const READ: &[&str] = &[
     "model",
@@ -42,9 +42,9 @@ const PART_HINTS: &[&str] = &[
 ];
 
 pub(crate) fn read<'a>(body: &Fields<'a>) -> Result<Conversation<'a>> {
-    check_fields(body, READ, HINTS)?;
+    let mut changed = check_fields(body, READ, HINTS)?;
     let settings = body.either_case("generationConfig").fields();
-    check_fields(&settings, SETTINGS, SETTING_HINTS)?;
+    changed.extend(check_fields(&settings, SETTINGS, SETTING_HINTS)?);
     if texts(settings.either_case("responseModalities"))?
         .iter()
         .any(|modality| !modality.eq_ignore_ascii_case("text"))
@@ -67,6 +67,7 @@ pub(crate) fn read<'a>(body: &Fields<'a>) -> Result<Conversation<'a>> {
         temperature: settings.get("temperature").number(),
         top_p: settings.either_case("topP").number(),
         top_k: settings.either_case("topK").count(),
+        changed,
         ..Conversation::default()
     };
     conversation.answer_options.usage = true;
@@ -125,13 +126,15 @@ fn parts(holder: Json<'_>) -> Result<Vec<Part<'_>>> {
 }
 
 fn read_part<'a>(part: &Fields<'a>, into: &mut Vec<Part<'a>>) -> Result<()> {
+    let signature = part.either_case("thoughtSignature");
     for (key, value) in part.present() {
         let is = |name: &str| is_key(key.as_bytes(), name);
         let inner = value.fields();
         if is("text") && is_true(part.get("thought")) {
-            if !part.either_case("thoughtSignature").is_filled() {
-                into.push(Part::Reasoning(text(value)?));
-            }
+            into.push(match signature.is_filled() {
+                true => Part::SealedReasoning,
+                false => Part::Reasoning(text(value)?),
+            });
         } else if is("text") {
             into.push(Part::Text(text(value)?));
         } else if is("inlineData") {
@@ -151,6 +154,7 @@ fn read_part<'a>(part: &Fields<'a>, into: &mut Vec<Part<'a>>) -> Result<()> {
                 id: text(inner.get("id"))?,
                 name: text(inner.get("name"))?,
                 arguments: inner.get("args").raw().into(),
+                signature: signature.text().unwrap_or_default(),
             }));
         } else if is("functionResponse") {
             into.push(Part::Result(result(value)?));
@@ -191,12 +195,10 @@ fn result(holder: Json<'_>) -> Result<ToolResult<'_>> {
 }
 
 fn read_tool<'a>(tool: &Fields<'a>, conversation: &mut Conversation<'a>) -> Result<()> {
-    if let Some(key) = tool
-        .present_keys()
-        .find(|key| !is_key(key.as_bytes(), "functionDeclarations"))
-    {
-        return Err(cannot_carry_type("a tool", key));
-    }
+    let is_providers = |key: &&str| !is_key(key.as_bytes(), "functionDeclarations");
+    conversation
+        .provider_tools
+        .extend(tool.present_keys().filter(is_providers));
     for function in list(tool.either_case("functionDeclarations")) {
         conversation.tools.push(Tool {
             name: text(function.get("name"))?,
@@ -213,7 +215,7 @@ fn read_tool<'a>(tool: &Fields<'a>, conversation: &mut Conversation<'a>) -> Resu
 
 pub(crate) fn either_schema<'a>(plain: Json<'a>, openapi: Json<'a>) -> Text<'a> {
     if plain.is_present() {
-        schema(plain)
+        with_lower_case_types(plain)
     } else {
         from_openapi(openapi)
     }

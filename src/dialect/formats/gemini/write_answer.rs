@@ -47,7 +47,7 @@ fn part<'a>(block: &'a Block, text: &'a str) -> Node<'a> {
     match block.kind {
         BlockKind::Text => field("text", text),
         BlockKind::Reasoning => field("text", text).with("thought", true),
-        BlockKind::Call => function_call(field("id", &block.id).with("name", &block.name), text),
+        BlockKind::Call => function_call(&block.id, &block.name, text, &block.signature),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Writes a request of Gemini.
 
 use crate::dialect::fixes::reasoning::NO_THOUGHT_SIGNATURE;
+use crate::dialect::formats::effort::Effort;
 use crate::dialect::json::tree::{Node, field, object, raw};
 use crate::dialect::neutral::conversation::{
     Conversation, Output, Part, Role, Tool, ToolChoice, ToolResult, joined_text,
@@ -49,8 +50,6 @@ pub(crate) fn write<'a>(conversation: &'a Conversation<'_>) -> Result<Node<'a>> 
 }
 
 /// Each goes in a turn of its own, since Vertex rejects one that has anything after a result.
-///
-/// Calls and results have no ids, which Vertex has rejected. They pair by their names and their order.
 fn results_and_others<'a>(parts: &'a [Part<'_>]) -> [Vec<Node<'a>>; 2] {
     let mut results = Vec::new();
     let mut others = Vec::new();
@@ -58,9 +57,12 @@ fn results_and_others<'a>(parts: &'a [Part<'_>]) -> [Vec<Node<'a>>; 2] {
         match part {
             Part::Text(text) => others.push(field("text", text)),
             Part::Media(media) => others.push(media_part(media)),
-            Part::Call(call) => {
-                others.push(function_call(field("name", &call.name), &call.arguments))
-            }
+            Part::Call(call) => others.push(function_call(
+                &call.id,
+                &call.name,
+                &call.arguments,
+                &call.signature,
+            )),
             Part::Result(result) => {
                 results.push(function_response(result));
                 // Only some models take media inside a result.
@@ -69,23 +71,37 @@ fn results_and_others<'a>(parts: &'a [Part<'_>]) -> [Vec<Node<'a>>; 2] {
                     others.push(media_part(media));
                 }
             }
-            Part::Reasoning(_) | Part::CachePoint(_) => {}
+            _ => {}
         }
     }
     [results, others]
 }
 
-/// Gemini 3 rejects a history in which a call has no signature.
-pub(crate) fn function_call<'a>(call: Node<'a>, arguments: &'a str) -> Node<'a> {
-    field("functionCall", call.with("args", raw(arguments)))
-        .with("thoughtSignature", NO_THOUGHT_SIGNATURE)
+/// Gemini 3 rejects a history in which a call has no signature, so one that another model made gets a stand-in.
+pub(crate) fn function_call<'a>(
+    id: &'a str,
+    name: &'a str,
+    arguments: &'a str,
+    signature: &'a str,
+) -> Node<'a> {
+    let call = field("id", id)
+        .with("name", name)
+        .with("args", raw(arguments));
+    let signature = if signature.is_empty() {
+        NO_THOUGHT_SIGNATURE
+    } else {
+        signature
+    };
+    field("functionCall", call).with("thoughtSignature", signature)
 }
 
 fn function_response<'a>(result: &'a ToolResult<'_>) -> Node<'a> {
     let key = if result.is_error { "error" } else { "output" };
     field(
         "functionResponse",
-        field("name", &result.name).with("response", field(key, joined_text(&result.content))),
+        field("id", &result.call_id)
+            .with("name", &result.name)
+            .with("response", field(key, joined_text(&result.content))),
     )
 }
 
@@ -107,6 +123,14 @@ fn settings<'a>(conversation: &'a Conversation<'_>) -> Node<'a> {
         .with_some("temperature", conversation.temperature)
         .with_some("topP", conversation.top_p)
         .with_some("topK", conversation.top_k);
+    let thinks = conversation
+        .effort
+        .is_some_and(|effort| effort != Effort::OFF);
+    let shows_thoughts = thinks && conversation.answer_options.reasoning;
+    let settings = settings.with_some(
+        "thinkingConfig",
+        shows_thoughts.then(|| field("includeThoughts", true)),
+    );
     match &conversation.output {
         Output::Text => settings,
         Output::AnyJson => settings.with("responseMimeType", "application/json"),

@@ -5,6 +5,7 @@ use crate::dialect::json::tree::{NULL, Node, typed};
 
 pub(crate) const WRITER: ErrorWriter = ErrorWriter {
     body,
+    overflow_opening: "",
     header: |_| None,
     event_name: "error",
     event: body,

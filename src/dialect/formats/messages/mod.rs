@@ -1,13 +1,14 @@
 //! Anthropic's Messages.
 
 use crate::dialect::formats::descriptor::{
-    Attachment, Descriptor, RequestKeys, TurnKeys, UsageKeys, Wire,
+    Attachment, Descriptor, ErrorWriter, RequestKeys, TurnKeys, UsageKeys, Wire,
 };
 use crate::dialect::json::view::Fields;
 use crate::dialect::stream::framing::Framing;
 
 #[cfg(feature = "translate")]
 mod codec;
+pub(super) mod effort;
 pub(super) mod error;
 mod read_answer;
 #[cfg(feature = "translate")]
@@ -25,6 +26,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         stream_path: "/messages",
         stream_query: None,
         framing: Framing::Sse,
+        token_count: Some(("/messages/count_tokens", "input_tokens")),
         always_states_finish: false,
         model_prefix: "",
         compatible_path: "",
@@ -56,12 +58,14 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         encoded: &["data", "signature"],
         attachment,
     },
+    effort: effort::KEYS,
     turns: TurnKeys {
         list: "messages",
         blocks: "content",
         model_role: "assistant",
         takes_bare_text: true,
         call_ids: &["id", "tool_use_id"],
+        call_id_paths: &[&["content", "id"], &["content", "tool_use_id"]],
         arguments: &[&["input"]],
         is_reasoning: |block| block.is("type", "thinking") || block.is("type", "redacted_thinking"),
         is_result: |block| block.get("type").word() == "tool_result",
@@ -84,7 +88,10 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         reasoning: &[&["output_tokens_details", "thinking_tokens"]],
         total: &[],
     },
-    errors: error::WRITER,
+    errors: ErrorWriter {
+        overflow_opening: "prompt is too long",
+        ..error::WRITER
+    },
     answer_reader: || Box::new(read_answer::Reader::default()),
     #[cfg(feature = "translate")]
     codec: &codec::CODEC,

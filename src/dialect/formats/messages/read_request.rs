@@ -5,24 +5,24 @@ use crate::dialect::neutral::conversation::{
     Conversation, FunctionCall, Output, OutputSchema, Part, Role, Tool, ToolChoice, ToolResult,
 };
 use crate::dialect::neutral::reading::{
-    Result, cannot_carry, cannot_carry_type, check_fields, content, is_true, objects, schema, text,
-    texts,
+    Result, cache_life, cannot_carry, cannot_carry_type, check_fields, content, is_true, objects,
+    schema, text, texts,
 };
 use crate::dialect::neutral::{media, read_media};
 
 #[rustfmt::skip]
 const READ: &[&str] = &[
     "model", "messages", "system", "stream", "max_tokens", "stop_sequences", "temperature", "top_p", "top_k", "tools",
-    "tool_choice", "output_config", "output_format", "metadata", "thinking",
+    "tool_choice", "output_config", "output_format", "metadata", "thinking", "cache_control", "provider",
 ];
 #[rustfmt::skip]
 const HINTS: &[&str] = &[
-    "service_tier", "speed", "cache_control", "context_management", "compaction", "diagnostics", "fallbacks",
-    "server_timeout_minutes", "provider",
+    "service_tier", "speed", "context_management", "compaction", "diagnostics", "fallbacks",
+    "server_timeout_minutes",
 ];
 
 pub(crate) fn read<'a>(body: &Fields<'a>) -> Result<Conversation<'a>> {
-    check_fields(body, READ, HINTS)?;
+    let changed = check_fields(body, READ, HINTS)?;
     let choice = body.get("tool_choice").fields();
     let mut conversation = Conversation {
         tool_choice: tool_choice(&choice)?,
@@ -38,6 +38,8 @@ pub(crate) fn read<'a>(body: &Fields<'a>) -> Result<Conversation<'a>> {
         top_p: body.get("top_p").number(),
         top_k: body.get("top_k").count(),
         user: body.get("metadata").get("user_id").text(),
+        cache: cache_life(body.get("cache_control")),
+        changed,
         ..Conversation::default()
     };
     conversation.answer_options.usage = true;
@@ -54,9 +56,12 @@ pub(crate) fn read<'a>(body: &Fields<'a>) -> Result<Conversation<'a>> {
         conversation.add(role, content(message.get("content"), read_block)?);
     }
     for tool in objects(body.get("tools"))? {
+        conversation.tools_cache =
+            cache_life(tool.get("cache_control")).or(conversation.tools_cache);
         // Anthropic's own tools have no schema, since only its models know them.
         if !tool.get("input_schema").is_present() {
-            return Err(cannot_carry_type("a tool", tool.get("type").word()));
+            conversation.provider_tools.push(tool.get("type").word());
+            continue;
         }
         conversation.tools.push(Tool {
             name: text(tool.get("name"))?,
@@ -87,6 +92,7 @@ fn read_block<'a>(block: &Fields<'a>, parts: &mut Vec<Part<'a>>) -> Result<()> {
             id: text(block.get("id"))?,
             name: text(block.get("name"))?,
             arguments: block.get("input").raw().into(),
+            ..FunctionCall::default()
         })),
         "tool_result" => parts.push(Part::Result(ToolResult {
             call_id: text(block.get("tool_use_id"))?,
@@ -97,8 +103,9 @@ fn read_block<'a>(block: &Fields<'a>, parts: &mut Vec<Part<'a>>) -> Result<()> {
         "thinking" if !block.get("signature").is_filled() => {
             parts.push(Part::Reasoning(text(block.get("thinking"))?))
         }
-        // Only Anthropic can use what it has signed.
-        "thinking" | "redacted_thinking" => {}
+        "thinking" | "redacted_thinking" => parts.push(Part::SealedReasoning),
+        "server_tool_use" => parts.push(Part::ProviderTool(block.get("name").word())),
+        kind if kind.ends_with("_tool_result") => parts.push(Part::ProviderTool(kind)),
         // Elsewhere all tools are loaded from the start.
         "tool_addition" => {}
         "tool_reference" => parts.push(Part::Text(text(block.get("tool_name"))?)),

@@ -8,10 +8,6 @@ use crate::dialect::neutral::media::{Media, PDF, Source};
 use crate::dialect::neutral::reading::{Result, cannot_carry};
 use crate::dialect::neutral::schema;
 
-/// The format needs a cap.
-const DEFAULT_OUTPUT_CAP: u32 = 4_096;
-const MAX_CACHE_POINTS: usize = 4;
-
 pub(crate) fn write<'a>(
     conversation: &'a Conversation<'_>,
     to: &Recipient<'a>,
@@ -19,8 +15,7 @@ pub(crate) fn write<'a>(
     if conversation.stop.iter().any(|stop| stop.trim().is_empty()) {
         return Err(cannot_carry("a stop sequence of white space alone"));
     }
-    let mut cache_points_left = MAX_CACHE_POINTS - usize::from(conversation.cache.is_some());
-    let system = blocks(conversation.system(), &mut cache_points_left)?;
+    let system = blocks(conversation.system())?;
     let mut messages = Vec::new();
     for turn in conversation.dialogue() {
         let role = if turn.role == Role::User {
@@ -28,9 +23,7 @@ pub(crate) fn write<'a>(
         } else {
             "assistant"
         };
-        messages.push(
-            field("role", role).with("content", blocks(&turn.parts, &mut cache_points_left)?),
-        );
+        messages.push(field("role", role).with("content", blocks(&turn.parts)?));
     }
     let format = match &conversation.output {
         Output::Schema(output) => {
@@ -39,15 +32,13 @@ pub(crate) fn write<'a>(
         Output::Text | Output::AnyJson => None,
     };
     let has_tools = !conversation.tools.is_empty();
+    let mut tools: Vec<Node<'_>> = conversation.tools.iter().map(tool).collect();
+    if let Some((last, life)) = tools.last_mut().zip(conversation.tools_cache) {
+        last.push("cache_control", cache_control(life));
+    }
     Ok(object()
         .with("model", to.model)
-        .with(
-            "max_tokens",
-            conversation
-                .output_cap
-                .or(to.output_cap)
-                .unwrap_or(DEFAULT_OUTPUT_CAP),
-        )
+        .with("max_tokens", conversation.output_cap)
         .with_filled("system", system)
         .with("messages", messages)
         .with_some("stream", to.is_stream.then_some(true))
@@ -55,24 +46,10 @@ pub(crate) fn write<'a>(
             "stop_sequences",
             conversation.stop.iter().collect::<Node<'_>>(),
         )
-        .with_some(
-            "temperature",
-            conversation
-                .temperature
-                .map(|temperature| temperature.min(1.0)),
-        )
-        // Claude takes only one of the two.
-        .with_some(
-            "top_p",
-            conversation
-                .top_p
-                .filter(|_| conversation.temperature.is_none()),
-        )
+        .with_some("temperature", conversation.temperature)
+        .with_some("top_p", conversation.top_p)
         .with_some("top_k", conversation.top_k)
-        .with_filled(
-            "tools",
-            conversation.tools.iter().map(tool).collect::<Node<'_>>(),
-        )
+        .with_filled("tools", tools)
         .with_some(
             "tool_choice",
             tool_choice(conversation).filter(|_| has_tools),
@@ -91,10 +68,7 @@ pub(crate) fn write<'a>(
         ))
 }
 
-fn blocks<'a, 'c: 'a>(
-    parts: impl IntoIterator<Item = &'a Part<'c>>,
-    cache_points_left: &mut usize,
-) -> Result<Vec<Node<'a>>> {
+fn blocks<'a, 'c: 'a>(parts: impl IntoIterator<Item = &'a Part<'c>>) -> Result<Vec<Node<'a>>> {
     let mut written: Vec<Node<'a>> = Vec::new();
     let mut marked = 0;
     for part in parts {
@@ -103,7 +77,7 @@ fn blocks<'a, 'c: 'a>(
             Part::Media(media) => written.push(media_block(media)?),
             Part::Call(call) => written.push(tool_use(&call.id, &call.name, &call.arguments)),
             Part::Result(result) => {
-                let mut content = blocks(&result.content, &mut 0)?;
+                let mut content = blocks(&result.content)?;
                 // An error may not be empty.
                 if result.is_error && content.is_empty() {
                     content.push(typed("text").with("text", result.marked_text()));
@@ -113,12 +87,11 @@ fn blocks<'a, 'c: 'a>(
                     .with_filled("content", content);
                 written.push(block.with_some("is_error", result.is_error.then_some(true)));
             }
-            Part::CachePoint(life) if *cache_points_left > 0 && written.len() > marked => {
-                *cache_points_left -= 1;
+            Part::CachePoint(life) if written.len() > marked => {
                 marked = written.len();
                 written[marked - 1].push("cache_control", cache_control(*life));
             }
-            Part::CachePoint(_) | Part::Reasoning(_) => {}
+            _ => {}
         }
     }
     Ok(written)
@@ -157,11 +130,10 @@ fn media_block<'a>(media: &'a Media<'_>) -> Result<Node<'a>> {
 }
 
 fn tool<'a>(tool: &'a Tool<'_>) -> Node<'a> {
-    let is_strict = tool.is_strict && schema::suits_anthropic_strict(&tool.schema);
     field("name", &tool.name)
         .with_filled("description", &tool.description)
         .with("input_schema", schema::parameters(&tool.schema))
-        .with_some("strict", is_strict.then_some(true))
+        .with_some("strict", tool.is_strict.then_some(true))
 }
 
 fn tool_choice<'a>(conversation: &'a Conversation<'_>) -> Option<Node<'a>> {

@@ -6,15 +6,20 @@ mod read_answer;
 #[cfg(feature = "translate")]
 pub(super) mod read_request;
 #[cfg(feature = "translate")]
+mod read_tools;
+#[cfg(feature = "translate")]
 mod restream;
 #[cfg(feature = "translate")]
 mod write_answer;
+#[cfg(feature = "translate")]
+mod write_items;
 #[cfg(feature = "translate")]
 pub(super) mod write_request;
 
 use crate::dialect::formats::descriptor::{
     Attachment, Descriptor, RequestKeys, TurnKeys, UsageKeys, Wire,
 };
+use crate::dialect::formats::effort::EffortKeys;
 use crate::dialect::formats::messages;
 use crate::dialect::json::view::Fields;
 use crate::dialect::stream::framing::Framing;
@@ -25,6 +30,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         stream_path: "/responses",
         stream_query: None,
         framing: Framing::Sse,
+        token_count: Some(("/responses/input_tokens", "input_tokens")),
         always_states_finish: false,
         model_prefix: "",
         compatible_path: "",
@@ -68,12 +74,20 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         encoded: &["file_data", "encrypted_content"],
         attachment,
     },
+    effort: EffortKeys {
+        levels: &[&["reasoning", "effort"]],
+        budgets: &[],
+        switches: &[],
+        takes_budget: false,
+        set: |body, effort, _| body.set_at(&["reasoning", "effort"], effort.level().name()),
+    },
     turns: TurnKeys {
         list: "input",
         blocks: "content",
         model_role: "assistant",
         takes_bare_text: true,
         call_ids: &["id", "call_id"],
+        call_id_paths: &[&["call_id"]],
         arguments: &[],
         is_reasoning: |_| false,
         is_result: |_| false,

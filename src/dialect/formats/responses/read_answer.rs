@@ -37,6 +37,7 @@ struct Item {
     read: usize,
     /// Its place among the blocks, if it is a call.
     call: Option<usize>,
+    is_omitted: bool,
 }
 
 impl AnswerReader for Reader {
@@ -84,6 +85,9 @@ impl AnswerReader for Reader {
                 self.items.remove(NO_KEY);
                 self.item(key, answer)?.name_call(&item, answer)?;
             }
+            "response.output_item.added" if is_omitted(&item, answer) => {
+                self.item(key, answer)?.is_omitted = true;
+            }
             "response.output_item.done" => {
                 self.item(key, answer)?.complete(&item, answer)?;
                 self.items.remove(NO_KEY);
@@ -99,6 +103,7 @@ impl AnswerReader for Reader {
 
     fn takes_lookalike(&mut self, piece: &str) -> bool {
         let item = self.latest.as_ref().and_then(|key| self.items.get_mut(key));
+        let item = item.filter(|item| !item.is_omitted);
         item.map(|item| item.read += piece.len()).is_some()
     }
 }
@@ -139,6 +144,9 @@ impl Reader {
 
 impl Item {
     fn add(&mut self, kind: BlockKind, piece: &str, answer: &mut Answer) -> Result<()> {
+        if self.is_omitted {
+            return Ok(());
+        }
         self.read += piece.len();
         if kind != BlockKind::Call {
             return answer.add_text(kind, piece);
@@ -170,6 +178,7 @@ impl Item {
 
     /// Adds what the deltas left out of a finished item.
     fn complete(&mut self, item: &Fields<'_>, answer: &mut Answer) -> Result<()> {
+        self.is_omitted |= is_omitted(item, answer);
         let (kind, whole) = match item.get("type").word() {
             "message" => (BlockKind::Text, text_of_parts(item.get("content"), answer)?),
             "reasoning" if item.get("content").is_filled() => (
@@ -201,6 +210,10 @@ impl Item {
             _ => Ok(()),
         }
     }
+}
+
+fn is_omitted(item: &Fields<'_>, answer: &Answer) -> bool {
+    answer.omits_commentary && item.get("phase").word() == "commentary"
 }
 
 fn text_of_parts(parts: Json<'_>, answer: &mut Answer) -> Result<String> {

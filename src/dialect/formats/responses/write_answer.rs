@@ -1,61 +1,58 @@
 //! Writes an answer of the Responses API. Each block is one item of its output.
 
-use crate::dialect::fixes::reasoning::FOREIGN_REASONING_ID;
-use crate::dialect::json::tree::{EMPTY_LIST, NULL, Node, field, typed};
+use super::write_items::{Items, custom_input, part};
+use crate::dialect::json::tree::{EMPTY_LIST, NULL, Node, field};
+use crate::dialect::neutral::aliases::ToolKind;
 use crate::dialect::neutral::answer::{Answer, Block, BlockKind, Finish};
+use crate::dialect::neutral::conversation::AnswerOptions;
 use crate::dialect::neutral::playback::AnswerWriter;
-use crate::dialect::neutral::tools::new_id;
 use crate::dialect::stream::editor::EventWriter;
 use crate::types::usage::Usage;
 
 pub(crate) struct Writer {
-    /// Makes the ids of the response and its items unique.
-    stem: String,
+    items: Items,
+    /// The whole answer is one `compaction` item, which is written at its end.
+    is_summary: bool,
     sequence_number: u64,
 }
 
 impl Writer {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(options: AnswerOptions) -> Self {
         Self {
-            stem: new_id(""),
+            items: Items::new(options.aliases),
+            is_summary: options.summary,
             sequence_number: 0,
         }
     }
 
-    fn item_id(&self, block: &Block, index: usize) -> String {
-        let prefix = match block.kind {
-            BlockKind::Text => "msg_",
-            BlockKind::Reasoning => FOREIGN_REASONING_ID,
-            BlockKind::Call => "fc_",
-        };
-        format!("{prefix}{}{index}", self.stem)
-    }
-
-    fn item<'a>(&self, block: &'a Block, index: usize, is_done: bool) -> Node<'a> {
-        let status = match is_done {
-            false => "in_progress",
-            true if block.is_whole() => "completed",
-            true => "incomplete",
-        };
-        let text = if is_done { &*block.text } else { "" };
-        let parts = Vec::from_iter(is_done.then(|| part(block, text)));
-        let item = match block.kind {
-            BlockKind::Text => typed("message")
-                .with("role", "assistant")
-                .with("status", status)
-                .with("content", parts),
-            BlockKind::Reasoning => typed("reasoning").with("summary", parts),
-            BlockKind::Call => typed("function_call")
-                .with("status", status)
-                .with("call_id", &block.id)
-                .with("name", &block.name)
-                .with("arguments", text),
-        };
-        item.with("id", self.item_id(block, index))
+    /// Only a function's arguments stream. The input of the other kinds is inside those, and is known once they are whole.
+    fn close_call(&mut self, block: &Block, place: Node<'_>, out: &mut EventWriter) {
+        match self.items.tool_kind(block) {
+            ToolKind::Function => {
+                let arguments = place
+                    .with("name", self.items.tool_name(block))
+                    .with("arguments", &block.text);
+                self.emit("response.function_call_arguments.done", arguments, out);
+            }
+            ToolKind::Custom => {
+                let input = custom_input(&block.text);
+                self.emit(
+                    "response.custom_tool_call_input.delta",
+                    place.clone().with("delta", &input),
+                    out,
+                );
+                self.emit(
+                    "response.custom_tool_call_input.done",
+                    place.with("input", &input),
+                    out,
+                );
+            }
+            ToolKind::Search => {}
+        }
     }
 
     fn response<'a>(&self, answer: &'a Answer, status: &'a str) -> Node<'a> {
-        field("id", format!("resp_{}", self.stem))
+        field("id", self.items.response_id())
             .with("object", "response")
             .with("created_at", answer.created)
             .with("model", &answer.model)
@@ -77,7 +74,7 @@ impl Writer {
 
     /// The fields that say what an event is about.
     fn place(&self, block: &Block, index: usize) -> Node<'static> {
-        let place = field("item_id", self.item_id(block, index)).with("output_index", index);
+        let place = field("item_id", self.items.id(block, index)).with("output_index", index);
         match block.kind {
             BlockKind::Text => place.with("content_index", 0_u32),
             BlockKind::Reasoning => place.with("summary_index", 0_u32),
@@ -88,11 +85,14 @@ impl Writer {
 
 impl AnswerWriter for Writer {
     fn whole<'a>(&self, answer: &'a Answer) -> Node<'a> {
-        let output = answer
-            .blocks
-            .iter()
-            .enumerate()
-            .map(|(index, block)| self.item(block, index, true));
+        let output: Vec<Node<'a>> = if self.is_summary {
+            vec![self.items.compaction(answer)]
+        } else {
+            let blocks = answer.blocks.iter().enumerate();
+            blocks
+                .map(|(index, block)| self.items.item(block, index, true))
+                .collect()
+        };
         let reason = why_incomplete(answer);
         self.response(
             answer,
@@ -106,7 +106,7 @@ impl AnswerWriter for Writer {
             "incomplete_details",
             reason.map(|reason| field("reason", reason)),
         )
-        .with("output", output.collect::<Node<'_>>())
+        .with("output", output)
         .with("usage", usage(answer.usage))
     }
 
@@ -120,8 +120,11 @@ impl AnswerWriter for Writer {
     }
 
     fn open(&mut self, answer: &Answer, index: usize, out: &mut EventWriter) {
+        if self.is_summary {
+            return;
+        }
         let block = &answer.blocks[index];
-        let added = field("output_index", index).with("item", self.item(block, index, false));
+        let added = field("output_index", index).with("item", self.items.item(block, index, false));
         self.emit("response.output_item.added", added, out);
         let part = self.place(block, index).with("part", part(block, ""));
         match block.kind {
@@ -132,6 +135,9 @@ impl AnswerWriter for Writer {
     }
 
     fn delta(&mut self, answer: &Answer, index: usize, piece: &str, out: &mut EventWriter) {
+        if self.is_summary {
+            return;
+        }
         let block = &answer.blocks[index];
         let event = self.place(block, index).with("delta", piece);
         match block.kind {
@@ -141,11 +147,17 @@ impl AnswerWriter for Writer {
                 out,
             ),
             BlockKind::Reasoning => self.emit("response.reasoning_summary_text.delta", event, out),
-            BlockKind::Call => self.emit("response.function_call_arguments.delta", event, out),
+            BlockKind::Call if self.items.tool_kind(block) == ToolKind::Function => {
+                self.emit("response.function_call_arguments.delta", event, out)
+            }
+            BlockKind::Call => {}
         }
     }
 
     fn close(&mut self, answer: &Answer, index: usize, out: &mut EventWriter) {
+        if self.is_summary {
+            return;
+        }
         let block = &answer.blocks[index];
         let place = self.place(block, index);
         let text = place.clone().with("text", &block.text);
@@ -163,18 +175,19 @@ impl AnswerWriter for Writer {
                 self.emit("response.reasoning_summary_text.done", text, out);
                 self.emit("response.reasoning_summary_part.done", part, out);
             }
-            BlockKind::Call => {
-                let arguments = place
-                    .with("name", &block.name)
-                    .with("arguments", &block.text);
-                self.emit("response.function_call_arguments.done", arguments, out);
-            }
+            BlockKind::Call => self.close_call(block, place, out),
         }
-        let done = field("output_index", index).with("item", self.item(block, index, true));
+        let done = field("output_index", index).with("item", self.items.item(block, index, true));
         self.emit("response.output_item.done", done, out);
     }
 
     fn end(&mut self, answer: &Answer, out: &mut EventWriter) {
+        if self.is_summary {
+            for name in ["response.output_item.added", "response.output_item.done"] {
+                let item = self.items.compaction(answer);
+                self.emit(name, field("output_index", 0_u32).with("item", item), out);
+            }
+        }
         let name = if why_incomplete(answer).is_some() {
             "response.incomplete"
         } else {
@@ -185,15 +198,6 @@ impl AnswerWriter for Writer {
 
     fn keep_alive(&mut self, out: &mut EventWriter) {
         out.write_comment();
-    }
-}
-
-fn part<'a>(block: &Block, text: &'a str) -> Node<'a> {
-    match block.kind {
-        BlockKind::Reasoning => typed("summary_text").with("text", text),
-        _ => typed("output_text")
-            .with("text", text)
-            .with("annotations", EMPTY_LIST),
     }
 }
 

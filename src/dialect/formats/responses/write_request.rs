@@ -1,17 +1,12 @@
 //! Writes a request of the Responses API.
 
-use crate::dialect::formats::chat::write_request::{
-    function, is_strict, output_schema, tool_choice,
-};
+use crate::dialect::formats::chat::write_request::{function, output_schema, tool_choice};
 use crate::dialect::json::tree::{Node, field, object, typed};
 use crate::dialect::neutral::conversation::{
     Conversation, Output, Part, Recipient, Role, ToolResult, Turn, joined_text,
 };
 use crate::dialect::neutral::media::{Media, MediaKind, Source};
 use crate::dialect::neutral::reading::{Result, cannot_carry};
-
-/// OpenAI rejects a lower one.
-const LOWEST_OUTPUT_CAP: u32 = 16;
 
 pub(crate) fn write<'a>(
     conversation: &'a Conversation<'_>,
@@ -34,12 +29,7 @@ pub(crate) fn write<'a>(
         .with("input", input)
         // The caller's own format keeps nothing at the provider, and this one does by default.
         .with("store", false)
-        .with_some(
-            "max_output_tokens",
-            conversation
-                .output_cap
-                .map(|cap| cap.max(LOWEST_OUTPUT_CAP)),
-        )
+        .with_some("max_output_tokens", conversation.output_cap)
         .with_some("stream", to.is_stream.then_some(true))
         .with_some("temperature", conversation.temperature)
         .with_some("top_p", conversation.top_p)
@@ -52,7 +42,7 @@ pub(crate) fn write<'a>(
     let tools = conversation
         .tools
         .iter()
-        .map(|tool| function(typed("function"), tool).with("strict", is_strict(tool)));
+        .map(|tool| function(typed("function"), tool).with("strict", tool.is_strict));
     Ok(request
         .with("tools", tools.collect::<Node<'_>>())
         .with_some(
@@ -86,7 +76,7 @@ fn write_turn<'a>(turn: &'a Turn<'_>, input: &mut Vec<Node<'a>>) -> Result<()> {
                     .with("call_id", &result.call_id)
                     .with("output", output(result)?),
             ),
-            Part::Reasoning(_) | Part::CachePoint(_) => {}
+            _ => {}
         }
     }
     if !content.is_empty() {

@@ -84,6 +84,7 @@ impl<T: Send + 'static> Watched<T> {
     ) -> Result<ModelResponse<Self>, ModelError> {
         let target = exchange.target().clone();
         let call = exchange.call().clone();
+        let changed = exchange.changed();
         let delivery = exchange.settings.delivery;
         let mut stream = Self {
             source: Some(source),
@@ -116,6 +117,7 @@ impl<T: Send + 'static> Watched<T> {
         let usage = stream.usage.clone();
         let mut response = ModelResponse::streamed(target, stream, usage, &call);
         response.info().set_attempts(attempts);
+        response.info().set_changed(changed);
         Ok(response)
     }
 
