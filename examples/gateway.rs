@@ -16,9 +16,8 @@ use axum::serve::ListenerExt;
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, ORIGIN, UPGRADE};
 use http::{HeaderMap, HeaderValue, StatusCode, Uri};
-use llm_tower::{
-    Body, Config, Kind, ModelClient, ModelError, ModelRequest, ModelResponse, RunningStack, Target,
-};
+use llm_tower::adapter::Responder;
+use llm_tower::{Body, Config, Kind, ModelClient, ModelError, ModelRequest, RunningStack, Target};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tower::{BoxError, ServiceExt};
 use tracing_subscriber::EnvFilter;
@@ -71,20 +70,25 @@ async fn relay(
         *refusal.status_mut() = StatusCode::FORBIDDEN;
         return refusal;
     }
-    let call = async {
-        // The host is left out, so a caller can name a route and nothing else.
-        let mut request =
-            http::Request::post(uri.path_and_query().map_or("/", |path| path.as_str()))
-                .body(body)
-                .map_err(ModelError::application)?;
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        *request.headers_mut() = headers;
-        client.oneshot(ModelRequest::from_http(request)?).await
-    };
-    call.await.map_or_else(
-        |error| error.to_http_for(uri.path()),
-        ModelResponse::into_http,
-    )
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    match to_request(&uri, headers, body) {
+        Ok(request) => {
+            Responder::new(&request)
+                .respond(client.oneshot(request))
+                .await
+        }
+        Err(error) => error.to_http_for(uri.path()),
+    }
+}
+
+/// The host is left out, so a caller can name a route and nothing else.
+fn to_request(uri: &Uri, headers: HeaderMap, body: Bytes) -> Result<ModelRequest, ModelError> {
+    let path = uri.path_and_query().map_or("/", |path| path.as_str());
+    let mut request = http::Request::post(path)
+        .body(body)
+        .map_err(ModelError::application)?;
+    *request.headers_mut() = headers;
+    ModelRequest::from_http(request)
 }
 
 async fn reload_on(mut hangups: Signal, file: String, running: RunningStack) {

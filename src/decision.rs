@@ -284,7 +284,9 @@ impl<P> Replay<'_, P> {
             }
             Action::Mended => {}
             // The layers that do these are above Retry, which then starts again.
-            Action::Compacted | Action::AskedAgain => self.retries = Retries::default(),
+            Action::Compacted | Action::AskedAgain | Action::Continued => {
+                self.retries = Retries::default()
+            }
             Action::FellBack(_) | Action::Stopped => self.depart(attempt),
         }
     }

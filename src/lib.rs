@@ -89,7 +89,7 @@ pub use self::layers::translate;
 pub use self::layers::validate;
 pub use self::layers::{
     authorize, breaker, budget, classify, compact, conversation, count, fallback, hedge, limit,
-    mend, observe, retry, tenant,
+    mend, observe, resume, retry, tenant,
 };
 pub use self::provider::Provider;
 #[cfg(feature = "config")]

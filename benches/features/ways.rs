@@ -175,6 +175,10 @@ pub fn features(exchange: &Exchange) -> Vec<(&'static str, Way)> {
             StackLayer::new(route_of("mistral", &["good"])),
         ),
         ("buffered delivery", buffered()),
+        (
+            "resumable delivery",
+            usual_stack().classify(|classify| classify.delivery(Delivery::Resumable)),
+        ),
         ("validation", buffered().validate(ValidateLayer::default())),
         ("a learned mend", stack_of(&["picky"])),
         ("a 503, and a retry", stack_of(&["flaky"])),

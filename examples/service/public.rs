@@ -6,9 +6,11 @@ use axum::Router;
 use axum::extract::State;
 use axum::response::Html;
 use axum::routing::{get, post};
+use futures_util::TryFutureExt;
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
-use llm_tower::{Body, Kind, ModelClient, ModelError, ModelRequest, ModelResponse};
+use llm_tower::adapter::Responder;
+use llm_tower::{Body, Kind, ModelClient, ModelError, ModelRequest};
 use serde_json::json;
 use tower::{ServiceBuilder, ServiceExt};
 use tower_http::trace::TraceLayer;
@@ -36,20 +38,19 @@ async fn chat(
     headers: HeaderMap,
     question: String,
 ) -> http::Response<Body> {
-    match ask(client, &headers, &question).await {
-        Ok(answer) => answer.into_http_for_end_user(),
-        Err(error) => {
-            tracing::warn!(%error, "a question failed");
-            error.for_end_user().to_http()
+    let log = |error: &ModelError| tracing::warn!(%error, "a question failed");
+    match to_request(&headers, &question).inspect_err(log) {
+        Ok(request) => {
+            let responder = Responder::new(&request).for_end_user();
+            responder
+                .respond(client.oneshot(request).inspect_err(log))
+                .await
         }
+        Err(error) => error.for_end_user().to_http(),
     }
 }
 
-async fn ask(
-    client: ModelClient,
-    headers: &HeaderMap,
-    question: &str,
-) -> Result<ModelResponse, ModelError> {
+fn to_request(headers: &HeaderMap, question: &str) -> Result<ModelRequest, ModelError> {
     let token = headers
         .get(AUTHORIZATION)
         .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
@@ -59,7 +60,5 @@ async fn ask(
     })?;
     let body = json!({"model": "chat", "stream": true, "max_tokens": 500, "messages": [{"role": "user", "content": question}]});
     let request = ModelRequest::json("/chat/completions", &body)?;
-    client
-        .oneshot(request.with_tenant(tenant).with_timeout(DEADLINE))
-        .await
+    Ok(request.with_tenant(tenant).with_timeout(DEADLINE))
 }

@@ -6,7 +6,7 @@ use http::header::CONTENT_LENGTH;
 
 use super::server::format_of_stream;
 use crate::call::response::ModelResponse;
-use crate::dialect::errors::body::error_event;
+use crate::dialect::errors::body::ErrorEvent;
 use crate::types::body::Body;
 use crate::types::error::ModelError;
 
@@ -35,12 +35,15 @@ fn with_providers_error_event(response: http::Response<Body>) -> http::Response<
     let Some(format) = format_of_stream(&response) else {
         return response;
     };
+    let mut error_event = ErrorEvent::new(format);
     let announce = move |chunk: Result<Bytes, ModelError>| {
-        let event = chunk
+        let failure = chunk
             .as_ref()
-            .err()
+            .inspect(|events| error_event.follow(events))
+            .err();
+        let event = failure
             .filter(|error| error.response().is_some())
-            .map(|error| error_event(error, format));
+            .map(|error| error_event.write(error));
         stream::iter(event.map(Ok).into_iter().chain([chunk]))
     };
     response.map(|body| Body::from_stream(body.flat_map(announce)))

@@ -12,6 +12,7 @@ mod http_layer;
 mod middleware;
 #[cfg(feature = "reqwest")]
 pub(crate) mod reqwest;
+mod responder;
 #[cfg(any(feature = "async-openai", feature = "reqwest-middleware"))]
 mod sdk;
 mod server;
@@ -28,4 +29,5 @@ pub use self::middleware::RestOfChain;
 #[cfg(feature = "reqwest")]
 #[doc(hidden)]
 pub use self::reqwest::Reqwest;
+pub use self::responder::Responder;
 pub use self::transport::{CONNECT_TIMEOUT, Transport};

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderValue};
 
 use super::gather::Gathered;
 use crate::call::response::ModelResponse;
-use crate::dialect::errors::body::{error_body, error_event, needs_rewording};
+use crate::dialect::errors::body::{ErrorEvent, error_body, needs_rewording};
 use crate::dialect::formats::format::Format;
 use crate::dialect::request::token_count::ESTIMATED;
 use crate::dialect::stream::framing::Framing;
@@ -174,8 +174,9 @@ pub(super) fn format_of_stream(response: &http::Response<Body>) -> Option<Format
 /// Ends a stream that fails with an error event. The body gives only whole events, so the event never lands
 /// inside another.
 fn with_error_event(body: Body, format: Format, tell: fn(ModelError) -> ModelError) -> Body {
-    Body::from_stream(
-        Gathered::new(body)
-            .map(move |chunk| Ok(chunk.unwrap_or_else(|error| error_event(&tell(error), format)))),
-    )
+    let mut error_event = ErrorEvent::new(format);
+    Body::from_stream(Gathered::new(body).map(move |chunk| {
+        let chunk = chunk.inspect(|events| error_event.follow(events));
+        Ok(chunk.unwrap_or_else(|error| error_event.write(&tell(error))))
+    }))
 }

@@ -124,6 +124,34 @@ impl AttemptHandle {
         self.node.marks().is_parked
     }
 
+    /// Says that more requests may be sent for it after its layer has answered, as for a stream that is continued.
+    /// The guards above hear no ending until the result is dropped.
+    pub fn keep_open(&self) -> KeptOpen {
+        self.call.requests().keep_open(&self.node);
+        KeptOpen(self.clone())
+    }
+
+    /// Has `hear` called if its stream stalls. That comes long before the idle timeout, and the stream may yet go on.
+    pub fn on_stall(&self, hear: impl FnOnce(&Self, ModelError) + Send + 'static) {
+        // The hook is kept in the call, so it must not keep the call alive.
+        let call = self.call.downgrade();
+        let node = Arc::downgrade(&self.node);
+        self.node.marks().on_stall = Some(Box::new(move |error| {
+            if let Some((call, node)) = call.upgrade().zip(node.upgrade()) {
+                hear(&Self { call, node }, error);
+            }
+        }));
+    }
+
+    pub(super) fn report_stall(&self, error: &ModelError) {
+        for node in self.node.lineage() {
+            let hook = node.marks().on_stall.take();
+            if let Some(hook) = hook {
+                _ = contain("stall", || hook(error.clone()));
+            }
+        }
+    }
+
     /// Whether the provider finished its answer, even one that a layer has then rejected.
     pub(crate) fn was_answered(&self) -> bool {
         matches!(self.outcome().ending, Ending::Finished { .. })
@@ -201,7 +229,7 @@ impl AttemptHandle {
     /// `error` is the failure that the layer saw. It is `None` after an answer, and if the layer's future was dropped.
     pub(super) fn settle(&self, mut guard: impl Guard, error: Option<&mut ModelError>) {
         let mut requests = self.call.requests();
-        if requests.has_in_flight(&self.node) {
+        if requests.has_in_flight(&self.node) || requests.is_kept_open(&self.node) {
             let attempt = self.clone();
             let mut own_error = error.cloned();
             let resettle = move |of_request: Option<&mut ModelError>| {
@@ -226,6 +254,20 @@ impl AttemptHandle {
 
     fn outcome(&self) -> AttemptEnd {
         self.call.requests().outcome(&self.node)
+    }
+}
+
+/// From [`AttemptHandle::keep_open`].
+#[derive(Debug)]
+#[must_use = "the attempt closes as soon as this is dropped"]
+pub struct KeptOpen(AttemptHandle);
+
+impl Drop for KeptOpen {
+    fn drop(&mut self) {
+        let waiting = self.0.call.requests().close(&self.0.node);
+        for resettle in waiting {
+            resettle(None);
+        }
     }
 }
 

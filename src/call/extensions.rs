@@ -118,3 +118,23 @@ impl fmt::Debug for Hedging {
         f.debug_struct("Hedging").finish_non_exhaustive()
     }
 }
+
+/// An extension by which [`ResumeLayer`](crate::resume::ResumeLayer) says that it will continue the stream if that breaks.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Resumable {
+    /// Whether this request already continues a stream.
+    pub is_continuation: bool,
+    /// The text that the caller has had. The answer to this request is only the rest.
+    pub said: Arc<str>,
+    /// Targets whose streams keep breaking. Fallback leaves them out, if the route has others.
+    pub passed_over: Vec<Target>,
+}
+
+impl fmt::Debug for Resumable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Resumable")
+            .field("is_continuation", &self.is_continuation)
+            .finish_non_exhaustive()
+    }
+}

@@ -80,11 +80,12 @@ pub(crate) mod terms;
 pub(crate) mod view;
 
 pub use self::alternatives::Alternatives;
-pub use self::attempt::{AttemptHandle, Guard};
+pub use self::attempt::{AttemptHandle, Guard, KeptOpen};
 pub use self::bounded::{Bounded, Bounds};
 pub use self::ending::{Bill, Ending};
 pub use self::extensions::{
-    FixedTarget, NeedsUsage, NewConnection, NoRetries, TenantKeysChecked, WithholdClientKeys,
+    FixedTarget, NeedsUsage, NewConnection, NoRetries, Resumable, TenantKeysChecked,
+    WithholdClientKeys,
 };
 pub use self::extensions::{HedgeTrigger, Hedging};
 pub use self::forward::Forward;

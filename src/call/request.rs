@@ -449,6 +449,11 @@ impl<P: 'static> ModelRequest<P> {
         self
     }
 
+    /// Has the next layer enforce the call's bounds, since the future that did so has ended.
+    pub(crate) fn hand_bounds_down(&mut self) {
+        self.envelope.is_bounded = false;
+    }
+
     /// Says which credentials the target stands for, by their digest.
     pub(crate) fn expect_credentials(&mut self, digest: u64) {
         self.envelope.credentials = Some(digest);

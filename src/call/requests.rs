@@ -11,6 +11,7 @@ use crate::types::error::ModelError;
 use crate::types::quota::Quota;
 use crate::types::target::Target;
 
+type StallHook = Box<dyn FnOnce(ModelError) + Send>;
 type Biller = Arc<dyn Fn(Ending) -> Bill + Send + Sync>;
 
 /// An attempt, apart from its call.
@@ -26,6 +27,7 @@ pub(super) struct Node {
 /// What layers have said of an attempt.
 #[derive(Default)]
 pub(super) struct Marks {
+    pub on_stall: Option<StallHook>,
     /// When such a service first kept it waiting.
     pub forwarded_at: Option<Instant>,
     pub is_discounted: bool,
@@ -54,8 +56,12 @@ impl Node {
         std::iter::successors(Some(self), |node| node.parent.as_deref())
     }
 
+    fn is_at_or_above(&self, other: &Self) -> bool {
+        other.lineage().any(|node| std::ptr::eq(node, self))
+    }
+
     fn covers(&self, request: &Request) -> bool {
-        request.node.lineage().any(|node| std::ptr::eq(node, self))
+        self.is_at_or_above(&request.node)
     }
 }
 
@@ -92,6 +98,8 @@ pub(super) struct Requests {
     sent: Vec<Request>,
     ended: usize,
     waiting: Vec<(Arc<Node>, Resettle)>,
+    /// Attempts that may send more, though their layer has answered.
+    kept_open: Vec<Arc<Node>>,
 }
 
 impl Requests {
@@ -123,11 +131,34 @@ impl Requests {
             ended_before: self.ended,
         });
         self.ended += 1;
-        let request = &self.sent[index];
-        let due = self
-            .waiting
-            .extract_if(.., |(node, _)| node.covers(request));
-        due.map(|(_, resettle)| resettle).collect()
+        let node = self.sent[index].node.clone();
+        self.take_waiting(&node)
+    }
+
+    pub(super) fn keep_open(&mut self, node: &Arc<Node>) {
+        self.kept_open.push(node.clone());
+    }
+
+    /// Returns the guards that waited for this attempt to close.
+    pub(super) fn close(&mut self, node: &Arc<Node>) -> Vec<Resettle> {
+        self.kept_open.retain(|open| !Arc::ptr_eq(open, node));
+        self.take_waiting(node)
+    }
+
+    /// The guards on this attempt and above it, except for those that cover one which is kept open.
+    fn take_waiting(&mut self, ended: &Node) -> Vec<Resettle> {
+        let kept_open = &self.kept_open;
+        let is_due = |(node, _): &mut (Arc<Node>, Resettle)| {
+            node.is_at_or_above(ended) && !kept_open.iter().any(|open| node.is_at_or_above(open))
+        };
+        self.waiting
+            .extract_if(.., is_due)
+            .map(|(_, resettle)| resettle)
+            .collect()
+    }
+
+    pub(super) fn is_kept_open(&self, node: &Node) -> bool {
+        self.kept_open.iter().any(|open| node.is_at_or_above(open))
     }
 
     pub(super) fn wait(&mut self, node: &Arc<Node>, resettle: Resettle) {

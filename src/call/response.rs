@@ -19,19 +19,60 @@ pub struct ModelResponse<R = http::Response<Body>> {
 
 /// All of a [`ModelResponse`] but the answer, for layers that take any kind of answer.
 pub struct ResponseInfo {
-    target: Target,
+    origin: Origin,
+    /// Set when a stream that was continued has ended.
+    final_origin: Option<Arc<OnceLock<Origin>>>,
     completion: Completion,
-    attempts: Vec<Attempt>,
-    changed: Vec<String>,
     /// The call of a stream, which a layer that edits the stream may still fail.
     call: Option<WeakCall>,
     compacted: Option<Arc<dyn Any + Send + Sync>>,
 }
 
+/// Where an answer came from.
+#[derive(Clone)]
+pub(crate) struct Origin {
+    pub target: Target,
+    pub attempts: Vec<Attempt>,
+    pub changed: Vec<String>,
+}
+
+/// Where a layer that continues a stream says how that has ended.
+#[derive(Clone, Default)]
+pub(crate) struct Epilogue {
+    pub origin: Arc<OnceLock<Origin>>,
+    /// Set only if it has ended well.
+    pub usage: Arc<OnceLock<Option<Usage>>>,
+}
+
 impl ResponseInfo {
+    fn new(target: Target, completion: Completion, call: Option<WeakCall>) -> Self {
+        let origin = Origin {
+            target,
+            attempts: Vec::new(),
+            changed: Vec::new(),
+        };
+        Self {
+            origin,
+            final_origin: None,
+            completion,
+            call,
+            compacted: None,
+        }
+    }
+
+    pub(crate) fn origin(&self) -> &Origin {
+        let at_end = self.final_origin.as_ref().and_then(|origin| origin.get());
+        at_end.unwrap_or(&self.origin)
+    }
+
+    pub(crate) fn defer_to(&mut self, epilogue: &Epilogue) {
+        self.final_origin = Some(epilogue.origin.clone());
+        self.completion = Completion::Streamed(epilogue.usage.clone());
+    }
+
     /// Who served the answer.
     pub fn target(&self) -> &Target {
-        &self.target
+        &self.origin().target
     }
 
     /// The usage that the provider reported. A stream has it once it has been read to its end.
@@ -41,10 +82,9 @@ impl ResponseInfo {
 
     /// The attempts that failed before this one, in order.
     pub fn attempts(&self) -> &[Attempt] {
-        &self.attempts
+        &self.origin().attempts
     }
 
-    #[cfg(feature = "translate")]
     pub(crate) fn completion(&self) -> Completion {
         self.completion.clone()
     }
@@ -54,11 +94,11 @@ impl ResponseInfo {
     }
 
     pub(crate) fn set_attempts(&mut self, attempts: Vec<Attempt>) {
-        self.attempts = attempts;
+        self.origin.attempts = attempts;
     }
 
     pub(crate) fn set_changed(&mut self, fields: Vec<String>) {
-        self.changed = fields;
+        self.origin.changed = fields;
     }
 
     pub(crate) fn call(&self) -> Option<Call> {
@@ -67,21 +107,14 @@ impl ResponseInfo {
 
     /// Notes that this is the answer which the caller gets.
     pub(super) fn deliver(&self, call: &Call) {
-        call.record_delivery(&self.target, &self.completion);
+        call.record_delivery(self.target(), &self.completion);
     }
 }
 
 impl<R> ModelResponse<R> {
     /// A complete answer, for a cache or for a service that does its own classifying.
     pub fn new(target: Target, answer: R, usage: Option<Usage>) -> Self {
-        let info = ResponseInfo {
-            target,
-            completion: Completion::Whole(usage),
-            attempts: Vec::new(),
-            changed: Vec::new(),
-            call: None,
-            compacted: None,
-        };
+        let info = ResponseInfo::new(target, Completion::Whole(usage), None);
         Self { answer, info }
     }
 
@@ -92,14 +125,7 @@ impl<R> ModelResponse<R> {
         usage: Arc<OnceLock<Option<Usage>>>,
         call: &Call,
     ) -> Self {
-        let info = ResponseInfo {
-            target,
-            completion: Completion::Streamed(usage),
-            attempts: Vec::new(),
-            changed: Vec::new(),
-            call: Some(call.downgrade()),
-            compacted: None,
-        };
+        let info = ResponseInfo::new(target, Completion::Streamed(usage), Some(call.downgrade()));
         Self { answer, info }
     }
 
@@ -121,7 +147,7 @@ impl<R> ModelResponse<R> {
     /// The fields that were changed in the request which got this answer, or left out of it: by translation, a preset's
     /// repairs, a mend or compaction. The model's name is not listed.
     pub fn changed(&self) -> &[String] {
-        &self.info.changed
+        &self.info.origin().changed
     }
 
     /// Whether the answer is to a request that a compactor made smaller.

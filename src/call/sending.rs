@@ -144,6 +144,11 @@ impl Sending {
         *self.stated.lock() = Some(usage);
     }
 
+    /// Tells the layers that [asked](AttemptHandle::on_stall) that its stream has stalled.
+    pub fn report_stall(&self, error: &ModelError) {
+        self.attempt.report_stall(error);
+    }
+
     /// Ends it with a complete, good answer.
     pub fn succeed(&self, usage: Option<Usage>) {
         if self.has_ended.swap(true, Relaxed) {

@@ -76,6 +76,8 @@ pub(super) struct State {
     /// field has the waits that are still under way.
     held_for: Duration,
     holds: Option<(Instant, u32)>,
+    /// How long after the call's start its own deadline was last restarted.
+    restarted_after: Duration,
     pub failures: Vec<Attempt>,
     /// The answer that went to the caller, unless something has failed since.
     pub delivered: Option<(Target, Completion)>,
@@ -117,8 +119,8 @@ impl State {
     }
 
     fn own_deadline(&self, started: Instant) -> Option<Instant> {
-        self.deadline
-            .or(self.default_timeout.map(|timeout| later(started, timeout)))
+        let by_policy = self.default_timeout.map(|timeout| later(started, timeout));
+        Some(later(self.deadline.or(by_policy)?, self.restarted_after))
     }
 
     fn chosen_deadline(&self, started: Instant) -> Option<Instant> {
@@ -275,6 +277,12 @@ impl Call {
         if let Some((since, _)) = &mut state.holds {
             *since = now;
         }
+    }
+
+    /// Gives the call the time afresh that it had at its start. A deadline only covers the wait for a stream to begin, so
+    /// one that is continued needs this. A scope's deadline stays as it is.
+    pub fn restart_deadline(&self) {
+        self.0.state.lock().restarted_after = self.0.started.elapsed();
     }
 
     /// How many more requests may be sent.
@@ -509,7 +517,7 @@ impl Call {
         self.0.state.lock().failures.clone()
     }
 
-    pub(super) fn record_delivery(&self, target: &Target, completion: &Completion) {
+    pub(crate) fn record_delivery(&self, target: &Target, completion: &Completion) {
         if self.is_observed() {
             self.0.state.lock().delivered = Some((target.clone(), completion.clone()));
         }

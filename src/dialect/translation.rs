@@ -12,7 +12,7 @@ use super::formats::format::Format;
 use super::json::surrogates::with_object;
 use super::json::tree::{Node, without};
 use super::json::view::{Fields, lossy_text};
-use super::neutral::answer::{Answer, BlockKind, Finish, Result};
+use super::neutral::answer::{Answer, BlockKind, Finish, Result, garbled};
 use super::neutral::conversation::{AnswerOptions, Conversation, Output, Recipient};
 use super::neutral::playback::{AnswerWriter, Playback};
 use super::neutral::reading::cannot_carry;
@@ -154,6 +154,7 @@ pub(crate) struct AnswerTranslator {
     wants_stream: bool,
     wants_summary: bool,
     framing: Framing,
+    providers: Format,
     is_last_event_read: bool,
     written_at: Instant,
 }
@@ -177,6 +178,7 @@ impl AnswerTranslator {
             wants_summary: context.answer_options.summary,
             writer: (codec.answer_writer)(context.answer_options),
             framing: context.callers.framing(),
+            providers: context.providers,
             is_last_event_read: false,
             written_at: Instant::now(),
         }
@@ -185,12 +187,34 @@ impl AnswerTranslator {
     /// Reads one event, and writes what is then ready.
     pub(crate) fn read_event(&mut self, event: &StreamEvent, out: &mut EventWriter) -> Result<()> {
         self.is_last_event_read = self.reading.read_event(&event.name, &event.data)?;
+        if self.reading.answer.blocks.is_empty() {
+            self.check_format(&event.data)?;
+        }
         if self.wants_stream && !self.is_last_event_read {
             self.playback
                 .advance(&mut self.reading.answer, &mut *self.writer, out)?;
             self.keep_alive(out);
         }
         Ok(())
+    }
+
+    /// A reader skips events that it does not know, so a stream of another format would pass for an empty answer.
+    fn check_format(&self, event: &[u8]) -> Result<()> {
+        let text = lossy_text(event);
+        let fields = Fields::parse(&text).unwrap_or_default();
+        let has_key_of =
+            |format: &Format| fields.get(format.descriptor().stream.own_key).is_filled();
+        let Some(real) = Format::ALL
+            .into_iter()
+            .find(has_key_of)
+            .filter(|_| !has_key_of(&self.providers))
+        else {
+            return Ok(());
+        };
+        let [real, stated] = [real, self.providers].map(|format| format.descriptor().wire.api);
+        Err(garbled(format_args!(
+            "is in another format than `{stated}`; its `api` is likely to be `{real}`"
+        )))
     }
 
     fn keep_alive(&mut self, out: &mut EventWriter) {

@@ -12,6 +12,7 @@ pub mod hedge;
 pub mod limit;
 pub mod mend;
 pub mod observe;
+pub mod resume;
 pub mod retry;
 pub mod tenant;
 #[cfg(feature = "translate")]

@@ -26,6 +26,7 @@ use crate::layers::limit::layer::RateLimitLayer;
 use crate::layers::limit::status::Balances;
 use crate::layers::mend::layer::MendLayer;
 use crate::layers::observe::layer::ObserveLayer;
+use crate::layers::resume::layer::ResumeLayer;
 use crate::layers::retry::layer::RetryLayer;
 use crate::layers::tenant::layer::TenantLayer;
 #[cfg(feature = "validate")]
@@ -35,12 +36,12 @@ use crate::types::target::{ANY_MODEL, Target};
 
 /// The whole stack as one layer, for HTTP. Start here, unless you want to choose the layers yourself.
 ///
-/// From the top, they are Observe, [yours for each call](Self::per_call), Tenant, Count, Conversation, Hedge,
-/// Fallback, Compact, Validate, Retry, Translate, Mend, CircuitBreaker, RateLimit, Budget,
+/// From the top, they are Observe, [yours for each call](Self::per_call), Tenant, Count, Conversation, Resume,
+/// Hedge, Fallback, Compact, Validate, Retry, Translate, Mend, CircuitBreaker, RateLimit, Budget,
 /// [yours for each attempt](Self::per_attempt), Authorize and Classify.
 ///
-/// Tenant, Hedge, Compact, Validate and Budget are there only if you give them, and Translate with its feature. The default
-/// has no routes, so each request goes to the URL that it names.
+/// Tenant, Hedge, Compact, Validate and Budget are there only if you give them, Resume with its delivery, and
+/// Translate with its feature. The default has no routes, so each request goes to the URL that it names.
 ///
 /// ```
 /// use llm_tower::testing::{Answer, ScriptedProvider};
@@ -389,9 +390,17 @@ where
             client = ModelClient::new(compact.layer(client));
         }
         let routed = self.fallback.layer(client);
-        let mut client = match &self.hedge {
-            Some(hedge) => self.above_routes(hedge.layer(routed)),
-            None => self.above_routes(routed),
+        let mut client = if self.hedge.is_none() && !self.classify.is_resumable() {
+            self.above_routes(routed)
+        } else {
+            let mut client = ModelClient::new(routed);
+            if let Some(hedge) = &self.hedge {
+                client = ModelClient::new(hedge.layer(client));
+            }
+            if self.classify.is_resumable() {
+                client = ModelClient::new(ResumeLayer.layer(client));
+            }
+            self.above_routes(client)
         };
         if let Some(tenants) = &self.tenants {
             client = ModelClient::new(tenants.layer(client));
@@ -412,10 +421,12 @@ impl StackLayer {
             + 'static,
     {
         let fallback = self.fallback.clone();
+        // No provider has stored an answer that is made of two streams.
+        let may_splice = self.classify.is_resumable();
         let conversations = self
             .conversations
             .clone()
-            .only_for(move |target| fallback.may_lose_conversation(target));
+            .only_for(move |target| may_splice || fallback.may_lose_conversation(target));
         let fallback = self.fallback.clone();
         let count = CountLayer::only_for(move |target| fallback.has_route(target));
         ModelClient::new(count.layer(conversations.layer(inner)))

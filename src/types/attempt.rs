@@ -59,6 +59,8 @@ pub enum Action {
     Mended,
     /// Showed the same target its answer and what was wrong with it.
     AskedAgain,
+    /// Asked for the rest of the stream that had broken.
+    Continued,
     /// Nothing more.
     Stopped,
 }
@@ -84,6 +86,7 @@ impl fmt::Display for Attempt {
             Action::Compacted => f.write_str(" -> compacted"),
             Action::Mended => f.write_str(" -> mended"),
             Action::AskedAgain => f.write_str(" -> asked again"),
+            Action::Continued => f.write_str(" -> continued"),
             Action::Stopped => f.write_str(" -> stopped"),
         }
     }

@@ -27,4 +27,16 @@ impl Changes {
             fields.push(field.to_owned());
         }
     }
+
+    pub(crate) fn has(request: &HttpRequest, field: &str) -> bool {
+        let known = request.extensions().get::<Self>();
+        known.is_some_and(|Self(fields)| fields.iter().any(|known| known == field))
+    }
+
+    /// Takes a field off the list, once its change has been undone.
+    pub(crate) fn forget(request: &mut HttpRequest, field: &str) {
+        if let Some(Self(fields)) = request.extensions_mut().get_mut::<Self>() {
+            fields.retain(|known| known != field);
+        }
+    }
 }

@@ -29,3 +29,23 @@ pub(crate) fn lines_of(text: &[u8]) -> impl Iterator<Item = &[u8]> {
         line
     })
 }
+
+/// A regular expression over bytes, which is compiled once.
+macro_rules! bytes_pattern {
+    ($source:expr) => {{
+        static PATTERN: std::sync::LazyLock<regex::bytes::Regex> = std::sync::LazyLock::new(|| {
+            regex::bytes::Regex::new($source).expect("the pattern is a valid constant")
+        });
+        &*PATTERN
+    }};
+}
+
+pub(crate) use bytes_pattern;
+
+/// Sixteen random hexadecimal digits.
+pub(crate) fn unique_id() -> String {
+    // `fastrand` seeds itself from the clock, so two processes could draw the same id from it.
+    let unique =
+        std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id());
+    format!("{unique:016x}")
+}

@@ -53,6 +53,10 @@ pub fn ok() -> Answer {
     Answer::text("A")
 }
 
+pub fn vectors() -> Answer {
+    Answer::raw(200, r#"{"data": [{"embedding": [0.5]}]}"#)
+}
+
 pub fn status(code: u16) -> Answer {
     Answer::error(code, "No.")
 }

@@ -66,6 +66,61 @@ async fn each_vendors_client_holds_a_conversation_and_fails_over() {
     );
 }
 
+/// Passes requests on to a server, and cuts each stream that is no continuation after a few events.
+async fn cutting_proxy(origin: String) -> String {
+    let relay = async move |uri: http::Uri, body: String| {
+        let is_continuation = body.contains("was cut off");
+        let request = reqwest::Client::new()
+            .post(format!("{origin}{uri}"))
+            .bearer_auth(KEY)
+            .body(body);
+        let sse = request.send().await.unwrap().text().await.unwrap();
+        let events: Vec<&str> = sse.split_inclusive("\n\n").collect();
+        let kept = if is_continuation {
+            events.len()
+        } else {
+            events.len() / 2
+        };
+        (
+            [("content-type", "text/event-stream")],
+            events[..kept].concat(),
+        )
+    };
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/v1", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(relay)).into_future());
+    url
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs llama.cpp and Python's openai, anthropic, google-genai and boto3"]
+async fn each_vendors_client_reads_streams_that_were_continued() {
+    let llama = Llama::start(1024).await;
+    let (url, cutting) = (
+        llama.url(),
+        cutting_proxy(format!("http://127.0.0.1:{}", llama.port)).await,
+    );
+    let config = format!(
+        "[providers]\n\
+         llama = {{ preset = 'llamacpp', base_url = '{url}', api_key_env = 'KEY', api = 'openai-chat' }}\n\
+         chat = {{ base_url = '{cutting}', api = 'openai-chat' }}\n\
+         messages = {{ base_url = '{cutting}', api = 'anthropic' }}\n\
+         responses = {{ base_url = '{cutting}', api = 'openai-responses' }}\n\
+         [routes]\n\
+         chat.targets = ['chat/smol', 'llama/smol']\n\
+         messages.targets = ['messages/smol', 'llama/smol']\n\
+         responses.targets = ['responses/smol', 'llama/smol']\n\
+         [streams]\n\
+         delivery = 'resumable'\n\
+         [breaker]\n\
+         failures = 1000"
+    );
+    let gateway = Gateway::start(&config, &[("KEY", KEY)]);
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/live/five_clients.py");
+    let arguments = [script, &gateway.url, "chat", "messages", "responses"];
+    assert_eq!(run(Command::new("python3").args(arguments)), "passed\n");
+}
+
 #[tokio::test]
 #[ignore = "needs llama.cpp"]
 async fn the_batch_example_answers_every_line() {

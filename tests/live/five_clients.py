@@ -42,7 +42,10 @@ def responses(route: str) -> Ask:
     def ask(question: str) -> str:
         history.append({"role": "user", "content": question})
         with openai_client.responses.stream(model=route, input=history, max_output_tokens=CAP, temperature=0) as stream:
-            response = list(stream)[-1].response
+            last = list(stream)[-1]
+        if last.type == "response.failed":
+            raise openai.OpenAIError(last.response.error.message)
+        response = last.response
         check.assertGreater(response.usage.output_tokens, 0)
         history.extend(item.model_dump(exclude_none=True) for item in response.output)
         return response.output_text
@@ -107,17 +110,34 @@ def converse(route: str) -> Ask:
 def clients() -> Iterator[tuple[Callable[[str], Ask], type[Exception]]]:
     """Each client, and the error that it raises for a provider's failure."""
     yield chat, openai.APIError
-    yield responses, openai.APIError
+    yield responses, openai.OpenAIError
     yield messages, anthropic.APIStatusError
     yield gemini, genai.errors.APIError
     yield converse, botocore.exceptions.ClientError
 
 
-for client, error in clients():
-    for route in ["llama", "after-dead-primary"]:
+def check_failover() -> None:
+    for client, error in clients():
+        for route in ["llama", "after-dead-primary"]:
+            ask = client(route)
+            for country, capital in QUESTIONS.items():
+                check.assertIn(capital, ask(f"What is the capital of {country}?"), f"{client.__name__} on {route}")
+        for route in ["dead", "cut"]:
+            check.assertRaises(error, client(route), "Hello")
+
+
+def check_continued(route: str) -> None:
+    """Each answer is cut, and what the client makes of it goes back in the second turn."""
+    for client, _ in clients():
+        if client is responses and route == "responses":
+            continue  # That client refuses llama.cpp's own Responses events, broken or not.
         ask = client(route)
-        for country, capital in QUESTIONS.items():
-            check.assertIn(capital, ask(f"What is the capital of {country}?"), f"{client.__name__} on {route}")
-    for route in ["dead", "cut"]:
-        check.assertRaises(error, client(route), "Hello")
+        for question in ["Name three colours.", "Tell a story."]:
+            check.assertTrue(ask(question), f"{client.__name__} on {route}")
+
+
+for cutting_route in sys.argv[2:]:
+    check_continued(cutting_route)
+if not sys.argv[2:]:
+    check_failover()
 print("passed")

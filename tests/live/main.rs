@@ -7,5 +7,6 @@ mod clients;
 #[path = "../common/mod.rs"]
 mod common;
 mod llama;
+mod resume;
 mod routes;
 mod streams;

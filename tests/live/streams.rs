@@ -74,7 +74,7 @@ async fn a_server_killed_mid_stream_is_an_error_when_live_and_unseen_when_buffer
                     ("primary", Kind::Network, true)
                 )
             }
-            Delivery::Buffered => {
+            _ => {
                 assert_eq!((server, error.is_none(), &text), ("backup", true, &whole))
             }
         }

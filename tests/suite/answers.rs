@@ -287,7 +287,7 @@ async fn an_empty_answer_is_good_if_it_was_asked_for_or_ends_a_turn() {
 }
 
 #[tokio::test]
-async fn reasoning_with_no_answer_is_empty_whole_or_buffered() {
+async fn reasoning_with_no_answer_is_empty() {
     let chat = |message: Value| json!({"choices": [{"message": message, "finish_reason": "stop"}]});
     let bodies = [
         chat(json!({"content": "", "reasoning_content": "Hm."})),
@@ -297,7 +297,8 @@ async fn reasoning_with_no_answer_is_empty_whole_or_buffered() {
         ),
         json!({"candidates": [{"content": {"parts": [{"text": "Hm.", "thought": true}]}, "finishReason": "STOP"}]}),
         json!({"object": "response", "status": "completed", "output": [{"type": "reasoning"}]}),
-        json!({"object": "response", "status": "completed", "output": [{"type": "reasoning"}, {"type": "message", "content": [{"type": "output_text", "text": ""}]}]}),
+        json!({"object": "response", "status": "completed",
+            "output": [{"type": "reasoning"}, {"type": "message", "content": [{"type": "output_text", "text": ""}]}]}),
         json!({"message": {"content": "", "thinking": "Hm."}, "done": true}),
     ];
     for body in bodies {
@@ -316,7 +317,12 @@ async fn reasoning_with_no_answer_is_empty_whole_or_buffered() {
         failing_rule(&buffered, stream.clone()).await.unwrap(),
         "stream.empty"
     );
-    assert_eq!(failing_rule(&ClassifyLayer::default(), stream).await, None);
+    assert_eq!(
+        failing_rule(&ClassifyLayer::default(), stream)
+            .await
+            .unwrap(),
+        "stream.empty"
+    );
 }
 
 #[tokio::test]

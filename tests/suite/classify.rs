@@ -185,7 +185,7 @@ async fn other_endpoints_and_the_callers_own_stop_sequence_never_fail() {
         (
             "/embeddings",
             json!({}),
-            Answer::raw(200, r#"{"object": "list", "data": []}"#),
+            Answer::raw(200, r#"{"results": [{"lexical_weights": {"hi": 0.3}}]}"#),
         ),
         (
             "/audio/speech",

@@ -269,7 +269,15 @@ async fn a_route_in_the_file_can_declare_its_own_targets_equivalent() {
         .unwrap();
     let request = ModelRequest::json("/embeddings", &json!({"model": "chat"})).unwrap();
     assert_eq!(
-        served_by(send(&config.stack().layer(primary([status(401)])), request).await),
+        served_by(
+            send(
+                &config
+                    .stack()
+                    .layer(primary([status(401)]).script("b", [vectors()])),
+                request
+            )
+            .await
+        ),
         "b"
     );
     let error = format!("{TWO_TARGETS}equivalent = ['one/a', 'two/c']")

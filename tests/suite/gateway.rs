@@ -147,8 +147,7 @@ async fn a_compressed_error_is_not_relayed() {
 
 #[tokio::test(start_paused = true)]
 async fn other_json_endpoints_are_relayed_and_stay_below_the_base_url() {
-    let answer =
-        json!({"object": "response", "status": "completed", "output": [{"type": "message"}]});
+    let answer = json!({"object": "response", "status": "completed", "output": [{"type": "message"}], "data": [[0.5]]});
     let provider = primary([Answer::raw(200, answer.to_string())]);
     let route = Route::new([Provider::new("acme", "http://acme/base")
         .unwrap()

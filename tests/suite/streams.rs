@@ -288,7 +288,10 @@ fn formats() -> Vec<(&'static str, [String; 4])> {
             "text/event-stream",
             [
                 sse([chat(json!({"role": "assistant"}), Value::Null)]) + ": keep-alive\n\n",
-                sse([chat(json!({"reasoning_content": "é"}), Value::Null)]),
+                sse([chat(
+                    json!({"reasoning_content": "é", "content": "a"}),
+                    Value::Null,
+                )]),
                 sse([
                     chat(json!({}), json!("stop")),
                     json!({"choices": [], "usage": usage}),

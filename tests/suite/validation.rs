@@ -36,7 +36,7 @@ async fn arguments_that_are_not_json_are_sampled_again_unless_the_cap_cut_them()
         ("", "tool_calls", false),
     ] {
         let message = calling("f", arguments, finish);
-        for (stack, answer, is_checked) in [
+        for (stack, answer, is_held) in [
             (stack("a"), whole(&message), true),
             (buffered(stack("a")), streamed(&message), true),
             (stack("a"), streamed(&message), false),
@@ -49,15 +49,16 @@ async fn arguments_that_are_not_json_are_sampled_again_unless_the_cap_cut_them()
                 .collect();
             assert_eq!(
                 kinds,
-                Vec::from_iter((is_resampled && is_checked).then_some(Kind::ToolCall))
+                Vec::from_iter((is_resampled && is_held).then_some(Kind::ToolCall))
             );
-            assert!(drain(response.body_mut()).await.1.is_none());
+            let error = drain(response.body_mut()).await.1;
+            assert_eq!(error.is_some(), is_resampled && !is_held);
         }
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn every_piece_of_a_buffered_call_is_checked_however_alike_they_look() {
+async fn every_piece_of_a_buffered_call_is_held_however_alike_they_look() {
     let piece = |text: &str| json!({"choices": [{"delta": {"tool_calls": [{"index": 0, "function": {"arguments": text}}]}}]});
     for (last, attempts) in [("]}", 0), ("}", 1)] {
         let opening = json!({"choices": [{"delta": calling("f", r#"{"a":["#, "")}]});

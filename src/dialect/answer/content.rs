@@ -8,6 +8,7 @@ use crate::dialect::formats::format::Format;
 use crate::dialect::json::surrogates::{Surrogates, with_object, without_halves};
 use crate::dialect::json::view::{Json, lossy_text};
 use crate::dialect::neutral::answer::{Answer, AnswerReader, BlockKind, Finish, Result, garbled};
+use crate::dialect::request::estimate::BYTES_PER_TOKEN;
 use crate::dialect::stream::framing::{Decoder, Frame, Framing};
 
 pub(crate) struct AnswerReading {
@@ -15,6 +16,7 @@ pub(crate) struct AnswerReading {
     pub(crate) answer: Answer,
     surrogates: Surrogates,
     shortcut: Shortcut,
+    has_only_added: bool,
 }
 
 impl AnswerReading {
@@ -28,6 +30,7 @@ impl AnswerReading {
             answer,
             surrogates: Surrogates::default(),
             shortcut: Shortcut::default(),
+            has_only_added: false,
         }
     }
 
@@ -45,8 +48,10 @@ impl AnswerReading {
         let piece = self.shortcut.piece_of(name, data);
         if let Some(piece) = piece.filter(|piece| self.reader.takes_lookalike(piece)) {
             self.answer.extend(self.answer.blocks.len() - 1, &piece)?;
+            self.has_only_added = true;
             return Ok(false);
         }
+        self.has_only_added = false;
         let data = lossy_text(data);
         if data == "[DONE]" {
             return Ok(true);
@@ -65,6 +70,22 @@ impl AnswerReading {
         // The end of the answer is withheld here, so that it is only passed on once the answer has been
         // checked.
         Ok(std::mem::take(&mut self.answer.has_ended))
+    }
+
+    /// Whether the latest event only added a piece to the latest block, as its lookalikes then do.
+    pub(crate) fn expects_lookalikes(&self) -> bool {
+        self.has_only_added
+    }
+
+    /// Adds the piece of such a lookalike, which is a JSON string. Returns false if it cannot.
+    pub(crate) fn add_lookalike(&mut self, quoted: &[u8]) -> bool {
+        let piece = serde_json::from_slice(quoted).ok().and_then(Json::text);
+        let Some(piece) = piece.filter(|piece| self.reader.takes_lookalike(piece)) else {
+            return false;
+        };
+        self.answer
+            .extend(self.answer.blocks.len() - 1, &piece)
+            .is_ok()
     }
 
     pub(crate) fn has_calls(&self) -> bool {
@@ -96,6 +117,30 @@ impl AnswerReading {
             is_refusal: self.answer.finish == Finish::Refused,
         }
     }
+}
+
+/// Estimates the tokens of text and reasoning in the beginning of a stream.
+///
+/// Most servers send one token in each event, which is seen from how short the pieces are. Otherwise their size must do.
+pub(crate) fn tokens_in(format: Format, mut events: &[u8]) -> u32 {
+    const LONGEST_MEAN_TOKEN: usize = 7;
+    let mut reading = AnswerReading::new(format);
+    let mut decoder = Decoder::new(format.framing());
+    let (mut pieces, mut bytes) = (0, 0);
+    while let Some(Frame::Event { name, data }) = decoder.next(&mut events) {
+        let before = reading.answer.extent();
+        _ = reading.read_event(&name, &data);
+        let added = reading.answer.text_added_since(before);
+        pieces += usize::from(added > 0);
+        bytes += added;
+    }
+    let has_single_tokens = bytes <= pieces * LONGEST_MEAN_TOKEN;
+    let tokens = if has_single_tokens {
+        pieces
+    } else {
+        bytes / BYTES_PER_TOKEN
+    };
+    u32::try_from(tokens).unwrap_or(u32::MAX)
 }
 
 /// What a model said, whatever the format.

@@ -4,10 +4,11 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, StatusCode};
 
-use crate::dialect::formats::descriptor::ErrorText;
+use crate::dialect::formats::descriptor::{ErrorText, StreamPosition};
 use crate::dialect::formats::format::Format;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
+use crate::util::text::bytes_pattern;
 
 /// Programs that already handle these two look for OpenAI's names.
 fn code(error: &ModelError) -> &str {
@@ -57,6 +58,7 @@ fn with_text<T>(
     error: &ModelError,
     status: StatusCode,
     format: Format,
+    stream: &StreamPosition,
     write: impl FnOnce(&ErrorText<'_>) -> T,
 ) -> T {
     let message = if needs_rewording(error, format) {
@@ -67,6 +69,8 @@ fn with_text<T>(
     write(&ErrorText {
         status,
         is_overload: error.kind() == Kind::Overloaded,
+        is_passing: error.is_retryable(),
+        stream,
         code: code(error),
         message: &message,
     })
@@ -81,7 +85,7 @@ pub(crate) fn error_body(
 ) -> Bytes {
     let writer = &format.descriptor().errors;
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    with_text(error, status, format, |text| {
+    with_text(error, status, format, &StreamPosition::default(), |text| {
         if let Some((name, value)) = (writer.header)(text) {
             headers.insert(name, HeaderValue::from_static(value));
         }
@@ -89,12 +93,62 @@ pub(crate) fn error_body(
     })
 }
 
-/// The event that fails a stream of this format.
-pub(crate) fn error_event(error: &ModelError, format: Format) -> Bytes {
-    let writer = &format.descriptor().errors;
-    let status = error.kind().defaults().status;
-    let data = with_text(error, status, format, |text| (writer.event)(text).to_vec());
-    let mut out = Vec::new();
-    format.framing().write(writer.event_name, &data, &mut out);
-    out.into()
+/// Follows a stream, to write the event that fails it.
+pub(crate) struct ErrorEvent {
+    format: Format,
+    response_id: Option<String>,
+    latest: Bytes,
+}
+
+impl ErrorEvent {
+    pub(crate) fn new(format: Format) -> Self {
+        Self {
+            format,
+            response_id: None,
+            latest: Bytes::new(),
+        }
+    }
+
+    /// Notes events that have gone out.
+    pub(crate) fn follow(&mut self, events: &Bytes) {
+        if self.format != Format::Responses || !events.contains(&b'{') {
+            return;
+        }
+        self.response_id.get_or_insert_with(|| {
+            let found =
+                bytes_pattern!(r#""id"\s*:\s*"([A-Za-z0-9_.:=-]{1,512})""#).captures(events);
+            found
+                .map(|found| String::from_utf8_lossy(&found[1]).into_owned())
+                .unwrap_or_default()
+        });
+        self.latest = events.clone();
+    }
+
+    fn position(&self) -> StreamPosition {
+        let numbers =
+            bytes_pattern!(r#""sequence_number"\s*:\s*([0-9]{1,18})"#).captures_iter(&self.latest);
+        let last = numbers
+            .last()
+            .and_then(|found| str::from_utf8(&found[1]).ok()?.parse::<u64>().ok());
+        StreamPosition {
+            response_id: self.response_id.clone().unwrap_or_default(),
+            next_sequence_number: last.map_or(0, |number| number + 1),
+        }
+    }
+
+    pub(crate) fn write(&self, error: &ModelError) -> Bytes {
+        let writer = &self.format.descriptor().errors;
+        let status = error.kind().defaults().status;
+        let data = with_text(error, status, self.format, &self.position(), |text| {
+            (writer.event)(text).to_vec()
+        });
+        let mut out = Vec::new();
+        self.format
+            .framing()
+            .write(writer.event_name, &data, &mut out);
+        if writer.repeats_unframed {
+            out.extend(data);
+        }
+        out.into()
+    }
 }

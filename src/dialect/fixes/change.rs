@@ -1,6 +1,7 @@
 //! The changes that a request can undergo, and how they are made.
 
 use super::ids::Ids;
+use super::prefill::{self, GO_ON, PREFILL, Prefill};
 use super::{cache, ceilings, ids, invented, openai, reasoning, roles, tools};
 use crate::dialect::formats::descriptor::Descriptor;
 use crate::dialect::formats::effort::Effort;
@@ -42,6 +43,8 @@ pub(crate) enum Change {
     EffortAsBudget,
     /// The model takes tools in Chat Completions only if it does not think.
     NoEffortBesideTools,
+    Prefill(Prefill),
+    UndoPrefill,
     DropCacheMarks,
     /// The server takes no named `tool_choice`.
     OfferOnlyNamedTool,
@@ -129,6 +132,7 @@ impl Change {
             Self::DropTool(kind) => &**kind,
             Self::HighestTemperature(_) => "temperature",
             Self::OpenAiLimits => "user",
+            Self::Prefill(_) | Self::UndoPrefill => PREFILL,
             Self::DropCacheMarks => "cache_control",
             Self::OfferOnlyNamedTool => "tool_choice",
             Self::CallIds(_) | Self::DropCallIds => "tool_call_id",
@@ -168,6 +172,10 @@ impl Change {
             | Self::Effort(..)
             | Self::EffortAsLevel
             | Self::EffortAsBudget => Reach::Fields,
+            Self::Prefill(_) => {
+                turns_if(memchr::memmem::rfind(scan.body(), GO_ON.as_bytes()).is_some())
+            }
+            Self::UndoPrefill => Reach::Turns,
             Self::OfferOnlyNamedTool => turns_if(fields.get("tool_choice").is_object()),
             Self::NoEffortBesideTools | Self::DropTool(_) => turns_if(fields.has_key("tools")),
             Self::Rename(key, _) | Self::Refuse(key) | Self::DropDefault(key) => if_it_has(&[key]),
@@ -243,6 +251,8 @@ impl Change {
                 }
                 must_stop
             }
+            Self::Prefill(style) => style.apply(body),
+            Self::UndoPrefill => prefill::undo(body),
             Self::DropCacheMarks => cache::drop_marks(body, keys),
             Self::OfferOnlyNamedTool => tools::offer_only_named(body),
             Self::DropTool(ref kind) => body.retain("tools", |tool| !tool.is("type", kind)),
@@ -252,9 +262,9 @@ impl Change {
                 reasoning::remove(body, format, Some((turn, block)))
             }
             Self::DropStaleReasoning => reasoning::remove(body, format, None),
-            Self::DropUnsignedThinking => {
-                format == Format::Messages && body.edit_each("messages", reasoning::drop_unsigned)
-            }
+            Self::DropUnsignedThinking => body.edit_each(keys.turns.list, |turn| {
+                reasoning::drop_unsigned(turn, &keys.turns)
+            }),
             Self::UndoInvented => invented::undo(body),
             Self::LiftThinkingChunks => {
                 format == Format::Chat && body.edit_each("messages", reasoning::lift_chunks)
@@ -282,10 +292,18 @@ pub(crate) fn apply(
     format: Format,
     changes: &[Change],
 ) -> Result<bool, ModelError> {
+    let has_prefill = Changes::has(request, PREFILL);
+    let has_beta = request.uri().path().starts_with("/beta/");
+    let applies = |change: &&Change| match change {
+        Change::UndoPrefill => has_prefill,
+        Change::Prefill(Prefill::BetaPrefix) => has_beta,
+        _ => true,
+    };
+    let changes = changes.iter().filter(applies);
     let scan = Scan::of(request);
     let fields = scan.unusual_fields();
     let reach = changes
-        .iter()
+        .clone()
         .map(|change| change.reach(scan, &fields))
         .max();
     if matches!(reach, None | Some(Reach::Nothing)) {
@@ -298,7 +316,7 @@ pub(crate) fn apply(
     let mut changed = Vec::new();
     let mut outcome = Ok(());
     let make_all = |body: &mut Node<'_>| {
-        outcome = changes.iter().try_for_each(|change| {
+        outcome = changes.clone().try_for_each(|change| {
             if change.make(body, format, &model)? {
                 changed.push(change.field(body, format.descriptor()));
             }
@@ -312,7 +330,11 @@ pub(crate) fn apply(
     };
     outcome?;
     for field in changed {
-        Changes::note(request, &field);
+        if field == PREFILL && has_prefill {
+            Changes::forget(request, PREFILL);
+        } else {
+            Changes::note(request, &field);
+        }
     }
     Ok(is_changed)
 }

@@ -11,7 +11,6 @@ const MARK: &str = "_foreign_";
 pub(crate) const SUMMARY_OPENING: &str =
     "This is a summary of the conversation so far, which takes its place.";
 
-#[cfg(feature = "translate")]
 pub(crate) fn invented_id(prefix: &str, unique: &str) -> String {
     format!("{prefix}{MARK}{unique}")
 }
@@ -27,16 +26,19 @@ pub(crate) fn is_own_summary(content: &str) -> bool {
 
 /// A quick look, which spares most requests a closer one.
 pub(crate) fn may_be_in(body: &[u8]) -> bool {
-    [MARK, SUMMARY_OPENING]
+    [MARK, SUMMARY_OPENING, "\"incomplete\""]
         .iter()
         .any(|text| memmem::find(body, text.as_bytes()).is_some())
 }
 
-/// Drops such reasoning, takes such ids off other items, and makes a message of a summary. Says whether there were any.
+/// Drops such reasoning and any that a break has cut, takes such ids off other items, and makes a message of a summary.
+/// Says whether there were any.
 pub(crate) fn undo(body: &mut Node<'_>) -> bool {
     let has_our_id = |item: &Node<'_>| item.text("id").is_some_and(|id| is_invented(&id));
+    let was_cut =
+        |item: &Node<'_>| item.is("status", "incomplete") && !item.has("encrypted_content");
     let has_dropped = body.retain("input", |item| {
-        !(item.is("type", "reasoning") && has_our_id(item))
+        !(item.is("type", "reasoning") && (has_our_id(item) || was_cut(item)))
     });
     let has_edited = body.edit_each("input", |item| match item.text("encrypted_content") {
         Some(summary) if is_own_summary(&summary) => {

@@ -3,6 +3,7 @@
 use super::change::Change;
 use super::complaint::Complaint;
 use super::ids::Ids;
+use super::prefill::Prefill;
 use super::{ceilings, effort, hints, output_cap, reasoning, tools};
 use crate::dialect::formats::format::Format;
 use crate::dialect::json::tree::without;
@@ -92,6 +93,12 @@ const CACHE_MARKS: &[&str] = &[
 /// the words need only name the subject, and they still fit when a server puts its complaint in another way.
 #[rustfmt::skip]
 static FIXES: &[Fix] = &[
+    repair(Change::Prefill(Prefill::Implied), &["llamacpp"]),
+    repair(Change::Prefill(Prefill::ContinueFinalMessage), &["vllm"]),
+    repair(Change::Prefill(Prefill::Prefix), &["mistral"]),
+    repair(Change::Prefill(Prefill::BetaPrefix), &["deepseek"]),
+    mend(Change::UndoPrefill, &[&["prefill", "prefix", "final message", "final_message", "last message", "assistant message"]]),
+
     repair(Change::Refuse("n"), &["groq", "ollama"]),
     repair(Change::Refuse("logprobs"), &["groq"]),
     repair(Change::Refuse("tool_choice"), &["ollama"]),

@@ -72,17 +72,14 @@ fn remove_items(body: &mut Node<'_>) -> bool {
         })
 }
 
-pub(crate) fn drop_unsigned(message: &mut Node<'_>) -> bool {
-    let is_signed = |block: &Node<'_>| block.text("signature").is_some_and(|it| !it.is_empty());
-    let changed = message.retain("content", |block| {
-        !block.is("type", "thinking") || is_signed(block)
-    });
+pub(crate) fn drop_unsigned(turn: &mut Node<'_>, keys: &TurnKeys) -> bool {
+    let changed = turn.retain(keys.blocks, |block| !(keys.lacks_signature)(block));
     if changed
-        && message
-            .list("content")
+        && turn
+            .list(keys.blocks)
             .is_some_and(|blocks| blocks.is_empty())
     {
-        message.set("content", FILLER);
+        *turn = keys.of_text(keys.model_role, FILLER);
     }
     changed
 }

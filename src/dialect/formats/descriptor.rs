@@ -4,14 +4,16 @@
 //! every format at once.
 
 use http::StatusCode;
+use regex::bytes::Regex;
 
-#[cfg(feature = "translate")]
 use super::codec::Codec;
 use super::effort::EffortKeys;
 use crate::dialect::json::tree::{Node, field};
 use crate::dialect::json::view::{Fields, Json, Path};
 use crate::dialect::neutral::answer::AnswerReader;
 use crate::dialect::stream::framing::Framing;
+#[cfg(feature = "translate")]
+use crate::dialect::stream::splice::Splicer;
 
 pub(crate) struct Descriptor {
     pub wire: Wire,
@@ -20,6 +22,7 @@ pub(crate) struct Descriptor {
     pub turns: TurnKeys,
     pub usage: UsageKeys,
     pub errors: ErrorWriter,
+    pub stream: StreamKeys,
     pub answer_reader: fn() -> Box<dyn AnswerReader>,
     #[cfg(feature = "translate")]
     pub codec: &'static Codec,
@@ -33,6 +36,9 @@ pub(crate) struct Wire {
     /// The query without which a stream is not in this framing.
     pub stream_query: Option<&'static str>,
     pub framing: Framing,
+    /// Its name as an `api` in a file.
+    #[cfg_attr(not(feature = "translate"), expect(dead_code))]
+    pub api: &'static str,
     /// How its path for counting a prompt's tokens ends, and the key under which the answer has the count.
     pub token_count: Option<(&'static str, &'static str)>,
     /// Whether a stream that ends with no finish reason is always cut short.
@@ -55,6 +61,8 @@ pub(crate) struct RequestKeys {
     pub output_cap: &'static [Path],
     pub choices: &'static [Path],
     pub stop: &'static [Path],
+    /// Fields that ask for an answer in JSON, if their value has that word.
+    pub output_format: &'static [Path],
     /// An object with a `budget_tokens` that must stay below the output cap.
     pub thinking: &'static [Path],
     /// Fields that only tune an answer, beyond those that many formats have.
@@ -107,6 +115,8 @@ pub(crate) struct TurnKeys {
     /// Where a block has a call's arguments, if they are JSON and not a string.
     pub arguments: &'static [Path],
     pub is_reasoning: fn(&Node<'_>) -> bool,
+    /// Whether a block is reasoning with no signature, in a format that signs it.
+    pub lacks_signature: fn(&Node<'_>) -> bool,
     pub is_result: fn(&Fields<'_>) -> bool,
     /// A block's results that are JSON and not a string.
     pub structured_results: for<'a> fn(&Fields<'a>) -> Vec<Json<'a>>,
@@ -124,6 +134,18 @@ impl TurnKeys {
             turn.with(self.blocks, vec![field("text", text)])
         }
     }
+}
+
+/// What is known of its streams without reading them.
+pub(crate) struct StreamKeys {
+    /// The name of a field that its events with content have, and other formats' do not.
+    #[cfg_attr(not(feature = "translate"), expect(dead_code))]
+    pub own_key: &'static str,
+    /// Finds the first event of a call that the caller is to run. No text can match, since its quotation marks are escaped.
+    pub call_start: fn() -> &'static Regex,
+    /// Writes what shows that a stream is alive, and that the format's clients skip.
+    pub keep_alive: fn(&mut Vec<u8>),
+    pub splicer: fn() -> Box<dyn Splicer>,
 }
 
 /// Where an answer's usage has each count.
@@ -151,12 +173,24 @@ pub(crate) struct ErrorWriter {
     /// The name and the data of the event that fails a stream.
     pub event_name: &'static str,
     pub event: for<'a> fn(&ErrorText<'a>) -> Node<'a>,
+    /// Whether the error must follow its event once more, as bare JSON.
+    pub repeats_unframed: bool,
 }
 
 /// A failure, ready to be written.
 pub(crate) struct ErrorText<'a> {
     pub status: StatusCode,
     pub is_overload: bool,
+    /// Whether the same request may well succeed.
+    pub is_passing: bool,
+    pub stream: &'a StreamPosition,
     pub code: &'a str,
     pub message: &'a str,
+}
+
+/// How far a stream has come, for a format whose last event must say so.
+#[derive(Default)]
+pub(crate) struct StreamPosition {
+    pub response_id: String,
+    pub next_sequence_number: u64,
 }

@@ -4,6 +4,7 @@
 //! rewrite has each key once.
 
 pub(crate) mod lookalike;
+pub(crate) mod nesting;
 pub(crate) mod structure;
 pub(crate) mod surrogates;
 #[cfg_attr(

@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use tokio::time::Instant;
 
+use crate::dialect::json::nesting::Nesting;
 use crate::dialect::json::view::{Fields, Json};
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
@@ -200,7 +201,7 @@ impl Answer {
         self.count(piece.len())?;
         let block = &mut self.blocks[block];
         if block.kind == BlockKind::Call {
-            block.nesting.follow(piece);
+            block.nesting.follow(piece.as_bytes());
         }
         block.text.push_str(piece);
         Ok(())
@@ -240,6 +241,17 @@ impl Answer {
             blocks: self.blocks.len(),
             bytes: self.bytes,
             latest_block_bytes: self.blocks.last().map_or(0, |block| block.text.len()),
+        }
+    }
+
+    /// How many bytes the text of the latest block has gained.
+    pub(crate) fn text_added_since(&self, earlier: Extent) -> usize {
+        let now = self.extent();
+        if now.blocks == earlier.blocks {
+            now.latest_block_bytes
+                .saturating_sub(earlier.latest_block_bytes)
+        } else {
+            now.latest_block_bytes
         }
     }
 
@@ -317,39 +329,11 @@ pub(crate) fn piece_of(value: Json<'_>) -> Result<std::borrow::Cow<'_, str>> {
 impl Block {
     /// Whether a call's arguments have opened a brace and closed it again.
     pub(crate) fn is_balanced(&self) -> bool {
-        self.nesting.has_opened && self.nesting.depth == 0
+        self.nesting.has_closed()
     }
 
     /// Whether it is text, or a call whose arguments are a JSON object.
     pub(crate) fn is_whole(&self) -> bool {
         self.kind != BlockKind::Call || serde_json::from_str(&self.text).is_ok_and(Json::is_object)
-    }
-}
-
-/// Follows JSON that comes in pieces, far enough to tell where it ends.
-#[derive(Clone, Copy, Default)]
-struct Nesting {
-    has_opened: bool,
-    depth: usize,
-    is_in_string: bool,
-    is_escaped: bool,
-}
-
-impl Nesting {
-    fn follow(&mut self, piece: &str) {
-        for byte in piece.bytes() {
-            match byte {
-                _ if self.is_escaped => self.is_escaped = false,
-                b'\\' => self.is_escaped = self.is_in_string,
-                b'"' => self.is_in_string = !self.is_in_string,
-                _ if self.is_in_string => {}
-                b'{' => {
-                    self.has_opened = true;
-                    self.depth += 1;
-                }
-                b'}' => self.depth = self.depth.saturating_sub(1),
-                _ => {}
-            }
-        }
     }
 }

@@ -7,6 +7,7 @@ use super::conversation::{Conversation, Part, Text, ToolChoice};
 use super::reading::{Result, cannot_carry, cannot_carry_type};
 use super::rules::Names;
 use crate::dialect::request::optional_tools::OptionalTools;
+use crate::util::text::unique_id;
 
 /// OpenAI's limit, which is the lowest.
 const MAX_ID: usize = 40;
@@ -29,10 +30,7 @@ pub(crate) fn short_hash(text: &str) -> String {
 
 /// An id for something that its provider gave none.
 pub(crate) fn new_id(prefix: &str) -> String {
-    // `fastrand` seeds itself from the clock, on which two processes can agree.
-    let unique =
-        std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id());
-    format!("{prefix}{unique:016x}")
+    format!("{prefix}{}", unique_id())
 }
 
 /// Refuses a request that needs a tool of the provider's own. One that the recipient may go without is left out, and

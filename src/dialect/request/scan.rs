@@ -181,7 +181,6 @@ impl Scan {
         }
     }
 
-    #[cfg(feature = "translate")]
     pub(crate) fn body(&self) -> &Bytes {
         &self.body
     }

@@ -12,7 +12,6 @@ use http::header::CONTENT_LENGTH;
 use super::framing::{Decoder, Frame, Framing};
 use crate::call::response::{Classified, ModelResponse};
 use crate::call::state::Call;
-#[cfg(feature = "translate")]
 use crate::dialect::json::tree::Node;
 use crate::types::body::Body;
 use crate::types::error::ModelError;
@@ -256,7 +255,6 @@ impl fmt::Debug for EventWriter {
     }
 }
 
-#[cfg(feature = "translate")]
 impl Node<'_> {
     /// Writes it as the data of an event.
     pub(crate) fn emit(&self, name: &str, out: &mut EventWriter) {

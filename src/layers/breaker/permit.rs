@@ -24,6 +24,7 @@ pub(super) struct CircuitPermit {
     /// Empty unless the payload is HTTP.
     body: Bytes,
     need: Need,
+    is_stream: bool,
     ticket: Ticket,
     /// What it has still to show, if it passed a circuit that is not closed.
     pub proof: Option<Proof>,
@@ -42,13 +43,31 @@ impl CircuitPermit {
             _ => Need::Ordinary,
         };
         let (ticket, proof) = admit(&shared, &body, need, request.call())?;
-        Ok(Self {
+        let permit = Self {
             shared,
             body,
             need,
+            is_stream: request.is_stream(),
             ticket,
             proof,
-        })
+        };
+        permit.watch_for_stall(request.attempt());
+        Ok(permit)
+    }
+
+    /// A stream that stalls counts as a failure at once. Its timeout is minutes away, and later calls would stall too.
+    fn watch_for_stall(&self, attempt: &AttemptHandle) {
+        if !self.is_stream {
+            return;
+        }
+        let mut permit = self.clone();
+        attempt.on_stall(move |attempt, mut error| {
+            let ending = Ending::CutShort {
+                stated: None,
+                output_seen: 1,
+            };
+            permit.end(attempt, ending, Some(&mut error));
+        });
     }
 
     /// Asks again if the circuit has opened or closed since this permit was given.
@@ -59,6 +78,7 @@ impl CircuitPermit {
         if !is_current {
             let renewed = admit(&self.shared, &self.body, self.need, attempt.call());
             (self.ticket, self.proof) = renewed.map_err(|error| attempt.fail(error))?;
+            self.watch_for_stall(attempt);
         }
         Ok(())
     }

@@ -16,12 +16,18 @@ use crate::util::text::header;
 pub(super) struct Asked {
     pub endpoint: Endpoint,
     pub stream: bool,
+    /// Its stream is one JSON array.
+    pub is_array: bool,
     /// It only warms a cache, or has a stop sequence that can end an answer before its first character.
     pub allows_empty: bool,
     /// How many choices the answer should have.
     pub choices: u32,
     pub usage: UsageRequest,
     output_cap: Option<u32>,
+    /// A layer above will continue its stream if that breaks.
+    pub is_resumable: bool,
+    /// A layer above would, but the request acts.
+    pub must_not_resume: bool,
 }
 
 impl Asked {
@@ -38,10 +44,12 @@ impl Asked {
         Self {
             endpoint,
             stream: asks_for_stream(http),
+            is_array: asks_for_array(http),
             allows_empty: scan.allows_empty,
             choices: scan.choices.saturating_mul(prompts(endpoint, scan)),
             usage: UsageRequest::NotNeeded,
             output_cap: scan.output_cap,
+            ..Self::default()
         }
     }
 

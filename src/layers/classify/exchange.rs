@@ -15,11 +15,13 @@ use super::failure::{Failure, timed_out};
 use super::finish_history::FinishHistory;
 use super::reply::Reply;
 use super::settings::Settings;
+use super::timeouts::Delivery;
 use super::transport;
 use super::usage_requests::{Support, UsageRequest};
 use super::verdict::Verdict;
 use crate::call::ending::Ending;
 use crate::call::extensions::NeedsUsage;
+use crate::call::extensions::Resumable;
 use crate::call::owners::Owners;
 use crate::call::request::ModelRequest;
 use crate::call::response::{Classified, ModelResponse};
@@ -69,6 +71,8 @@ impl Exchange {
     ) -> Result<Self, ModelError> {
         let format =
             check_format(request, &settings).map_err(|error| request.attempt().fail(error))?;
+        let resumable = request.extensions().get::<Resumable>().cloned();
+        let acts = resumable.is_some() && request.acts();
         let sending = request.send()?;
         let mut exchange = Self {
             sending,
@@ -82,6 +86,12 @@ impl Exchange {
             exchange.asked = Asked::of(http);
             if format.is_some() {
                 exchange.asked.endpoint = Endpoint::Custom;
+            }
+            if let Some(resumable) = resumable {
+                exchange.asked.is_resumable = !acts && exchange.asked.format_of_calls().is_some();
+                exchange.asked.must_not_resume = acts;
+                // The stream may have broken just after its last word.
+                exchange.asked.allows_empty |= !resumable.said.trim().is_empty();
             }
             if needs_usage && exchange.asked.stream && exchange.asked.endpoint == Endpoint::CHAT {
                 exchange.asked.usage = exchange.ask_for_usage(http);
@@ -289,6 +299,15 @@ fn check_format<P: 'static>(
     let Some(http) = request.http() else {
         return Ok(None);
     };
+    let lacks_resume = || {
+        request.extensions().get::<Resumable>().is_none()
+            && !request.is_probe()
+            && request.is_stream()
+    };
+    if settings.delivery == Delivery::Resumable && lacks_resume() {
+        let message = "the delivery is resumable, so add `ResumeLayer` above Fallback and Retry";
+        return Err(ModelError::refusal(Kind::Local, "misplaced_layer", message));
+    }
     match http.extensions().get::<Untranslated>() {
         Some(_) => Err(ModelError::unsupported(
             "another format than its own; add `TranslateLayer` (feature `translate`) below Fallback",

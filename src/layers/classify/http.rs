@@ -19,7 +19,8 @@ use super::exchange::Exchange;
 use super::failure::Failure;
 use super::reply::Reply;
 use super::stream::events::Events;
-use super::stream::progress::Progress;
+use super::stream::gzip::gunzipped;
+use super::stream::opaque::{JsonArray, Opaque};
 use super::stream::read_ahead::ReadAhead;
 use super::stream::watched::{Inspect, MAX_BUFFERED_BYTES, MAX_PREAMBLE_BYTES, Watched};
 use super::usage_requests::UsageRequest;
@@ -83,7 +84,14 @@ fn is_compressed(head: &Parts) -> bool {
     header(&head.headers, CONTENT_ENCODING).is_some_and(|coding| !matches!(coding, "" | "identity"))
 }
 
-async fn read_success(head: Parts, chunks: Chunks, exchange: Exchange) -> Answer {
+async fn read_success(mut head: Parts, mut chunks: Chunks, exchange: Exchange) -> Answer {
+    let is_gzipped = header(&head.headers, CONTENT_ENCODING)
+        .is_some_and(|coding| coding.eq_ignore_ascii_case("gzip"));
+    if is_gzipped && exchange.asked.endpoint != Endpoint::Other {
+        head.headers.remove(CONTENT_ENCODING);
+        head.headers.remove(CONTENT_LENGTH);
+        chunks = gunzipped(chunks);
+    }
     if is_compressed(&head) {
         return commit(head, chunks, Opaque, exchange).await;
     }
@@ -98,6 +106,9 @@ async fn read_success(head: Parts, chunks: Chunks, exchange: Exchange) -> Answer
             || is_document && !exchange.asked.stream =>
         {
             read_whole(head, chunks, exchange).await
+        }
+        None if exchange.asked.is_array => {
+            commit(head, chunks, JsonArray::default(), exchange).await
         }
         None => commit(head, chunks, Opaque, exchange).await,
     }
@@ -302,31 +313,4 @@ async fn read_whole(head: Parts, mut chunks: Chunks, exchange: Exchange) -> Answ
     let usage = whole::judge(&head, &body, &exchange)?;
     exchange.note_names(&body);
     Ok(exchange.deliver(http::Response::from_parts(head, Body::from(body)), usage))
-}
-
-/// A body that we cannot read, such as audio.
-struct Opaque;
-
-impl Inspect<Bytes> for Opaque {
-    fn item(
-        &mut self,
-        _: &mut Option<Bytes>,
-        progress: &mut Progress,
-        _: &Exchange,
-    ) -> Result<(), ModelError> {
-        progress.add_unread();
-        Ok(())
-    }
-
-    fn end(
-        &mut self,
-        progress: &mut Progress,
-        exchange: &Exchange,
-    ) -> Result<Option<Bytes>, ModelError> {
-        progress.check_end(exchange).map(|()| None)
-    }
-
-    fn size(&self, chunk: &Bytes) -> usize {
-        chunk.len() + size_of::<Bytes>()
-    }
 }

@@ -118,6 +118,10 @@ impl<A> ClassifyLayer<A> {
         self
     }
 
+    pub(crate) fn is_resumable(&self) -> bool {
+        self.settings.delivery == Delivery::Resumable
+    }
+
     /// Sets when a stream is handed to the caller.
     #[must_use]
     pub fn delivery(mut self, delivery: Delivery) -> Self {

@@ -15,24 +15,16 @@ use std::time::Duration;
 /// let timeouts = Timeouts::default().first_token(Duration::from_secs(30)).response(Duration::from_secs(120));
 /// let layer = ClassifyLayer::default().timeouts(timeouts);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Timeouts {
     first_token: Option<Duration>,
     response: Option<Duration>,
-    pub(super) idle: Duration,
+    idle: Option<Duration>,
     pub(super) stream: Option<Duration>,
 }
 
-impl Default for Timeouts {
-    fn default() -> Self {
-        Self {
-            first_token: None,
-            response: None,
-            idle: Duration::from_secs(300),
-            stream: None,
-        }
-    }
-}
+const DEFAULT_IDLE: Duration = Duration::from_secs(300);
+const DEFAULT_STALL: Duration = Duration::from_secs(30);
 
 impl Timeouts {
     /// The wait for a stream's first content. Keep-alives do not extend it. Default: 10 minutes.
@@ -54,11 +46,12 @@ impl Timeouts {
     }
 
     /// The longest that a stream may send nothing but keep-alives after its first content. A stream that
-    /// is still running is also closed once its caller has not read it for this long. Default: 5 minutes.
+    /// is still running is also closed once its caller has not read it for this long. Default: 5 minutes, and
+    /// 30 s once the text of a [resumable](Delivery::Resumable) stream is flowing.
     #[must_use]
     pub fn idle(self, limit: Duration) -> Self {
         Self {
-            idle: limit,
+            idle: Some(limit),
             ..self
         }
     }
@@ -70,6 +63,15 @@ impl Timeouts {
             stream: Some(limit),
             ..self
         }
+    }
+
+    pub(super) fn for_idle(&self) -> Duration {
+        self.idle.unwrap_or(DEFAULT_IDLE)
+    }
+
+    /// The time with no progress after which flowing text has stalled.
+    pub(super) fn for_stall(&self) -> Duration {
+        self.idle.unwrap_or(DEFAULT_STALL)
     }
 
     /// `None` if the application has set none.
@@ -87,4 +89,7 @@ pub enum Delivery {
     Live,
     /// At its end, so that a break anywhere is retried. Past 64 MiB it turns live.
     Buffered,
+    /// At its first content. After a later break or a stall, a new request continues it where it stopped. Tool calls are
+    /// held until the answer is whole. In a stack of your own, this needs a [`ResumeLayer`](crate::resume::ResumeLayer).
+    Resumable,
 }

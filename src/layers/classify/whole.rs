@@ -14,6 +14,7 @@ use crate::dialect::json::view::{Fields, lossy_text};
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
 use crate::types::usage::Usage;
+use crate::util::text::pattern;
 
 /// What a body is, as far as the endpoint lets us tell.
 enum Finding {
@@ -128,8 +129,12 @@ fn on_known_endpoint(
     match summary.shape {
         Shape::Notice => Finding::Error,
         shape if exchange.is_stray_error(shape, body) => Finding::Error,
-        // Vectors come in many shapes, so whatever is not an error passes.
-        _ if asked.endpoint == Endpoint::Embeddings => Finding::Good,
+        _ if asked.endpoint == Endpoint::Embeddings && has_vector(body) => Finding::Good,
+        _ if asked.endpoint == Endpoint::Embeddings => failure(
+            Kind::EmptyResponse,
+            "answer.empty",
+            "the response holds no vectors",
+        ),
         Shape::Answer
             if has_garbled_call(body, exchange) && !asked.has_used_cap(summary.counts.usage()) =>
         {
@@ -165,4 +170,17 @@ fn has_garbled_call(body: &[u8], exchange: &Exchange) -> bool {
     format
         .and_then(|format| AnswerContent::read(format, None, body))
         .is_some_and(|said| said.has_garbled_call())
+}
+
+/// Vectors come in many shapes: lists of numbers, maps of weights, and base64.
+fn has_vector(body: &[u8]) -> bool {
+    let vector = pattern!(
+        r#"(?x)
+            \[\s*-?\d
+          | "(?:\d+|value)"\s*:\s*-?\d
+          | (?:embeddings?|weights)"\s*:\s*\[?\s*\{\s*"[^"]*"\s*:\s*-?\d+\.\d
+          | "(?:embeddings?|vectors?|base64|u?binary)"\s*:\s*\[?\s*"[^"]
+        "#
+    );
+    vector.is_match(&lossy_text(body))
 }

@@ -18,7 +18,7 @@ use super::router::{Router, mode_of};
 use super::sender::{Sender, until_probed};
 use super::wait::{Standing, Wait};
 use crate::call::event::Event;
-use crate::call::extensions::Hedging;
+use crate::call::extensions::{Hedging, Resumable};
 use crate::call::request::ModelRequest;
 use crate::call::response::Classified;
 use crate::call::state::Call;
@@ -80,9 +80,18 @@ where
         for skipped in &skipped {
             plan.cross_off(router.route(route), &skipped.target);
         }
+        let resumable = request.extensions().get::<Resumable>();
+        let is_continuation = resumable.is_some_and(|it| it.is_continuation);
+        for target in resumable.iter().flat_map(|it| &it.passed_over) {
+            let mut without = plan.clone();
+            without.cross_off(router.route(route), target.listed());
+            if without.has_more(router.route(route)) {
+                plan = without;
+            }
+        }
         let hedging = request.extensions_mut().remove::<Hedging>();
         let mut run = Self {
-            renews_bounds: call.attempts_sent() == 0,
+            renews_bounds: call.attempts_sent() == 0 || is_continuation,
             sender: Sender {
                 inner,
                 router,

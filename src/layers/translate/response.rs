@@ -1,6 +1,7 @@
 //! The way back, from the provider's format to the caller's.
 
 use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt, stream};
 use http::HeaderValue;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
 
@@ -11,6 +12,7 @@ use crate::dialect::formats::format::Format;
 use crate::dialect::stream::editor::{EventEditor, EventWriter, StreamEvent};
 use crate::dialect::stream::framing::Framing;
 use crate::dialect::translation::{AnswerContext, AnswerTranslator, restream};
+use crate::types::body::Body;
 use crate::types::error::ModelError;
 use crate::types::facts::Stage;
 
@@ -42,6 +44,10 @@ pub(super) async fn translate(
     if has_ended || !wants_stream {
         let translated = response.body_mut().bytes().await?;
         response = response.map_body(|_| translated.into());
+    } else if let Some(Some(first)) = response.body_mut().next().now_or_never() {
+        // So does a stream that fails before the caller has had any of it.
+        let first = stream::iter([Ok(first?)]);
+        response = response.map_body(|rest| Body::from_stream(first.chain(rest)));
     }
     Ok(labelled(response, format, wants_stream))
 }

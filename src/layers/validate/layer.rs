@@ -6,19 +6,24 @@ use tower::{BoxError, Layer, Service};
 
 use super::schemas;
 use super::schemas::Objection;
+use super::stream::checked_at_end;
 use crate::call::bounded::BoxedCall;
+use crate::call::extensions::Resumable;
 use crate::call::forward::Forward;
 use crate::call::request::ModelRequest;
 use crate::call::response::{Classified, ModelResponse};
 use crate::call::service::inner_accessors;
 use crate::dialect::answer::content::AnswerContent;
+use crate::dialect::fixes::prefill::PREFILL;
 use crate::dialect::fixes::roles::FILLER;
 use crate::dialect::formats::format::Format;
 use crate::dialect::request::expectations::Expectations;
 use crate::dialect::request::turns::Turns;
 use crate::dialect::stream::framing::Framing;
+use crate::dialect::stream::seam::joined;
 use crate::types::attempt::Action;
 use crate::types::error::ModelError;
+use crate::types::facts::Resume;
 use crate::types::hook::contain;
 use crate::types::kind::Kind;
 use crate::types::payload::HttpRequest;
@@ -29,8 +34,10 @@ type Check = dyn Fn(&ModelRequest, &AnswerContent) -> Result<(), String> + Send 
 /// the model its answer and the reason, and asks again. After that the call goes to the next target, with the
 /// kind `invalid_answer`.
 ///
-/// It checks whole answers and [buffered](crate::classify::Delivery::Buffered) streams. A live stream that is still
-/// running passes unchecked, as does an answer that is a refusal or that the output cap cut short.
+/// It checks whole answers, and streams that are [buffered](crate::classify::Delivery::Buffered) or
+/// [resumable](crate::classify::Delivery::Resumable). The text of a resumable stream has gone out by then, so if that is
+/// at fault the stream ends in an error. A live stream that is still running passes unchecked, as does an answer that is a
+/// refusal or that the output cap cut short.
 ///
 /// Put it between Fallback and Retry.
 ///
@@ -96,7 +103,14 @@ impl ValidateLayer {
         let mut asking = request.clone();
         let mut rounds_left = self.max_rounds;
         loop {
-            let response = Forward::new(&mut inner, asking).await?;
+            let mut response = Forward::new(&mut inner, asking).await?;
+            if request
+                .extensions()
+                .get::<Resumable>()
+                .is_some_and(|it| it.is_continuation || is_running(&mut response))
+            {
+                return Ok(self.check_at_end(response, request, format));
+            }
             let (response, said) = read(response, format).await?;
             let Some(said) = said else {
                 return Ok(response);
@@ -127,6 +141,55 @@ impl ValidateLayer {
     }
 
     /// Fails only if a check of the application's panics.
+    /// Has a stream end in an error if its answer is not valid. The layer that continues it then asks again.
+    fn check_at_end(
+        self,
+        response: ModelResponse,
+        mut request: ModelRequest,
+        format: Format,
+    ) -> ModelResponse {
+        let framing = Framing::of(response.headers());
+        let is_prefill = response.changed().iter().any(|field| field == PREFILL);
+        let target = response.target().clone();
+        let call = request.call().clone();
+        checked_at_end(response, move |body| {
+            let Some(mut said) = AnswerContent::read(format, framing, body) else {
+                return Ok(());
+            };
+            let earlier = request
+                .extensions()
+                .get::<Resumable>()
+                .map(|it| it.said.clone())
+                .unwrap_or_default();
+            // Text that cannot be joined fails above.
+            said.text = joined(&earlier, &said.text, is_prefill).unwrap_or_default();
+            if !is_checkable(&said) {
+                return Ok(());
+            }
+            let Some(objection) = self.objection(&request, format, &said)? else {
+                return Ok(());
+            };
+            let rounds = call
+                .attempts()
+                .iter()
+                .filter(|it| it.action == Action::AskedAgain && it.target == target)
+                .count();
+            let error = match said.calls[..] {
+                [] => ModelError::new(Kind::InvalidAnswer, objection.summary),
+                _ if rounds < self.max_rounds as usize => {
+                    ModelError::new(Kind::ToolCall, objection.summary).with_resume(Resume::Mended)
+                }
+                _ => ModelError::new(Kind::ToolCall, objection.summary).with_resume(Resume::Never),
+            };
+            let error = error.with_source(objection.reason);
+            Err(if request.acts() {
+                error.having_run()
+            } else {
+                error
+            })
+        })
+    }
+
     fn objection(
         &self,
         request: &ModelRequest,
@@ -158,15 +221,11 @@ async fn read(
     mut response: ModelResponse,
     format: Format,
 ) -> Result<(ModelResponse, Option<AnswerContent>), ModelError> {
-    if response.info().completion().get().is_none() {
+    if is_running(&mut response) {
         return Ok((response, None));
     }
     let body = response.body_mut().bytes().await?;
     let said = AnswerContent::read(format, Framing::of(response.headers()), &body);
-    // A response in the background has said nothing yet.
-    let is_checkable = |said: &AnswerContent| {
-        !said.is_cut_short && !said.is_refusal && (!said.text.is_empty() || !said.calls.is_empty())
-    };
     Ok((
         response.map_body(|_| body.into()),
         said.filter(is_checkable),
@@ -190,6 +249,15 @@ fn with_objection(
         .list
         .extend([turns.by_model(answer), turns.by_user(&objection.reason)]);
     Some(turns.into_request(request))
+}
+
+fn is_running(response: &mut ModelResponse) -> bool {
+    response.info().completion().get().is_none()
+}
+
+/// A response in the background has said nothing yet.
+fn is_checkable(said: &AnswerContent) -> bool {
+    !said.is_cut_short && !said.is_refusal && (!said.text.is_empty() || !said.calls.is_empty())
 }
 
 impl fmt::Debug for ValidateLayer {

@@ -2,6 +2,7 @@
 
 pub(crate) mod layer;
 mod schemas;
+mod stream;
 
 pub use self::layer::{Validate, ValidateLayer};
 pub use crate::dialect::answer::content::{AnswerContent, ToolCall};

@@ -11,7 +11,9 @@ mod keeping;
 mod properties;
 mod requests;
 mod restreaming;
+mod resuming;
 mod samples;
+mod stream_faults;
 
 use crate::common::*;
 

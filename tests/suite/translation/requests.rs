@@ -161,7 +161,7 @@ async fn an_endpoint_of_the_other_format_skips_the_target() {
         (OPENAI, "/embeddings"),
         (ANTHROPIC, "/messages/count_tokens"),
     ] {
-        let provider = primary([ok()]);
+        let provider = primary([ok()]).script("b", [vectors()]);
         let own = if format == OPENAI {
             speaking(format).api(Api::OpenAi)
         } else {

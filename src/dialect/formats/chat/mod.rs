@@ -7,18 +7,21 @@ mod read_answer;
 pub(super) mod read_request;
 #[cfg(feature = "translate")]
 mod restream;
+mod splice;
+mod usage;
 #[cfg(feature = "translate")]
 mod write_answer;
 #[cfg(feature = "translate")]
 pub(super) mod write_request;
 
 use crate::dialect::formats::descriptor::{
-    Attachment, Descriptor, RequestKeys, TurnKeys, UsageKeys, Wire,
+    Attachment, Descriptor, RequestKeys, StreamKeys, TurnKeys, UsageKeys, Wire,
 };
 use crate::dialect::formats::effort::EffortKeys;
 use crate::dialect::formats::messages;
 use crate::dialect::json::view::{Fields, Json};
 use crate::dialect::stream::framing::Framing;
+use crate::util::text::bytes_pattern;
 
 pub(super) static DESCRIPTOR: Descriptor = Descriptor {
     wire: Wire {
@@ -26,6 +29,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         stream_path: "/chat/completions",
         stream_query: None,
         framing: Framing::Sse,
+        api: "openai-chat",
         token_count: None,
         always_states_finish: false,
         model_prefix: "",
@@ -38,6 +42,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         output_cap: &[&["max_tokens"], &["max_completion_tokens"]],
         choices: &[&["n"]],
         stop: &[&["stop"]],
+        output_format: &[&["response_format"]],
         thinking: &[],
         hints: &[],
         probe_fields: &[],
@@ -83,6 +88,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         call_id_paths: &[&["tool_calls", "id"], &["tool_call_id"]],
         arguments: &[],
         is_reasoning: |_| false,
+        lacks_signature: |_| false,
         is_result: |_| false,
         structured_results: |_| Vec::new(),
         is_result_text,
@@ -105,6 +111,12 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         total: &[&["total_tokens"]],
     },
     errors: messages::error::WRITER,
+    stream: StreamKeys {
+        own_key: "choices",
+        call_start: || bytes_pattern!(r#""(?:tool_calls"\s*:\s*\[\s*\{|function_call"\s*:\s*\{)"#),
+        keep_alive: |out| out.extend(b": ping\n\n"),
+        splicer: || Box::new(splice::Splice::default()),
+    },
     answer_reader: || Box::new(read_answer::Reader::default()),
     #[cfg(feature = "translate")]
     codec: &codec::CODEC,

@@ -1,11 +1,11 @@
 //! Writes an answer of Chat Completions.
 
+use super::usage::usage;
 use super::write_request::{signed, tool_call};
 use crate::dialect::json::tree::{EMPTY_LIST, Node, field, object};
 use crate::dialect::neutral::answer::{Answer, BlockKind, Finish};
 use crate::dialect::neutral::playback::AnswerWriter;
 use crate::dialect::stream::editor::{EventWriter, StreamEvent};
-use crate::types::usage::Usage;
 
 pub(crate) struct Writer {
     wants_usage: bool,
@@ -129,19 +129,4 @@ fn finish_reason(answer: &Answer) -> &'static str {
         Finish::Length | Finish::Unfinished => "length",
         Finish::Refused => "content_filter",
     }
-}
-
-fn usage(usage: Usage) -> Node<'static> {
-    field("prompt_tokens", usage.input)
-        .with("completion_tokens", usage.output)
-        .with("total_tokens", usage.total())
-        .with(
-            "prompt_tokens_details",
-            field("cached_tokens", usage.cached_input)
-                .with("cache_write_tokens", usage.cache_write),
-        )
-        .with(
-            "completion_tokens_details",
-            field("reasoning_tokens", usage.reasoning),
-        )
 }

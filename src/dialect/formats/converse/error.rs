@@ -9,6 +9,7 @@ pub(super) const WRITER: ErrorWriter = ErrorWriter {
     header: |error| Some(("x-amzn-errortype", exception(error))),
     event_name: "error",
     event,
+    repeats_unframed: false,
 };
 
 fn exception(error: &ErrorText<'_>) -> &'static str {

@@ -1,10 +1,12 @@
 //! Bedrock's Converse.
 
 use crate::dialect::formats::descriptor::{
-    Attachment, Descriptor, RequestKeys, TurnKeys, UsageKeys, Wire,
+    Attachment, Descriptor, RequestKeys, StreamKeys, TurnKeys, UsageKeys, Wire,
 };
 use crate::dialect::json::view::{Fields, Json};
+use crate::dialect::stream::blocks::Blocks;
 use crate::dialect::stream::framing::Framing;
+use crate::util::text::bytes_pattern;
 
 #[cfg(feature = "translate")]
 mod codec;
@@ -15,6 +17,8 @@ mod read_answer;
 pub(super) mod read_request;
 #[cfg(feature = "translate")]
 mod restream;
+mod splice;
+mod usage;
 #[cfg(feature = "translate")]
 mod write_answer;
 #[cfg(feature = "translate")]
@@ -26,6 +30,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         stream_path: "/model/{model}/converse-stream",
         stream_query: None,
         framing: Framing::Aws,
+        api: "bedrock",
         token_count: Some(("/count-tokens", "inputTokens")),
         always_states_finish: true,
         model_prefix: "",
@@ -38,6 +43,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         output_cap: &[&["inferenceConfig", "maxTokens"]],
         choices: &[],
         stop: &[&["inferenceConfig", "stopSequences"]],
+        output_format: &[&["outputConfig", "textFormat"]],
         thinking: &[&["additionalModelRequestFields", "thinking"]],
         hints: &[
             &["inferenceConfig", "temperature"],
@@ -75,6 +81,13 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         ],
         arguments: &[&["toolUse", "input"]],
         is_reasoning: |block| block.has("reasoningContent"),
+        lacks_signature: |block| {
+            let block = block.to_text();
+            let reasoning = Json::known_valid(&block)
+                .get("reasoningContent")
+                .get("reasoningText");
+            reasoning.is_present() && !reasoning.get("signature").is_filled()
+        },
         is_result: |block| block.get("toolResult").is_present(),
         structured_results: json_results,
         is_result_text: |_, path| matches!(path, [b"content", b"toolResult", b"content", ..]),
@@ -91,6 +104,12 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         total: &[&["totalTokens"]],
     },
     errors: error::WRITER,
+    stream: StreamKeys {
+        own_key: "contentBlockIndex",
+        call_start: || bytes_pattern!(r#""toolUse"\s*:\s*\{"#),
+        keep_alive: |out| Framing::Aws.write("ping", b"{}", out),
+        splicer: || Box::new(Blocks::<splice::Events>::default()),
+    },
     answer_reader: || Box::new(read_answer::Reader::default()),
     #[cfg(feature = "translate")]
     codec: &codec::CODEC,

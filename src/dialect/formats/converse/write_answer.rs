@@ -1,5 +1,6 @@
 //! Writes an answer of Bedrock's Converse.
 
+use super::usage::usage;
 use super::write_request::tool_use;
 use crate::dialect::json::tree::{Node, field, object};
 use crate::dialect::neutral::answer::{Answer, Block, BlockKind, Finish};
@@ -79,13 +80,7 @@ fn stop_reason(answer: &Answer) -> &'static str {
 }
 
 fn with_metadata<'a>(holder: Node<'a>, answer: &Answer) -> Node<'a> {
-    let usage = answer.usage;
-    let tokens = field("inputTokens", usage.uncached_input())
-        .with("cacheReadInputTokens", usage.cached_input)
-        .with("cacheWriteInputTokens", usage.cache_write)
-        .with("outputTokens", usage.output)
-        .with("totalTokens", usage.total());
-    holder.with("usage", tokens).with(
+    holder.with("usage", usage(answer.usage)).with(
         "metrics",
         field("latencyMs", answer.started.elapsed().as_millis() as u64),
     )

@@ -10,6 +10,8 @@ pub(super) const WRITER: ErrorWriter = ErrorWriter {
     // Google's client takes no line but `data`.
     event_name: "",
     event: body,
+    // Its JavaScript client ignores an event with an error, and fails on one that stands alone.
+    repeats_unframed: true,
 };
 
 fn body<'a>(error: &ErrorText<'a>) -> Node<'a> {

@@ -1,10 +1,11 @@
 //! Gemini's `generateContent`, also on Vertex.
 
 use crate::dialect::formats::descriptor::{
-    Attachment, Descriptor, RequestKeys, TurnKeys, UsageKeys, Wire,
+    Attachment, Descriptor, RequestKeys, StreamKeys, TurnKeys, UsageKeys, Wire,
 };
 use crate::dialect::json::view::Json;
 use crate::dialect::stream::framing::Framing;
+use crate::util::text::bytes_pattern;
 
 #[cfg(feature = "translate")]
 mod codec;
@@ -13,6 +14,8 @@ mod error;
 mod read_answer;
 #[cfg(feature = "translate")]
 pub(super) mod read_request;
+mod splice;
+mod usage;
 #[cfg(feature = "translate")]
 mod write_answer;
 #[cfg(feature = "translate")]
@@ -24,6 +27,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         stream_path: "/models/{model}:streamGenerateContent",
         stream_query: Some("alt=sse"),
         framing: Framing::Sse,
+        api: "gemini",
         token_count: Some((":countTokens", "totalTokens")),
         always_states_finish: false,
         model_prefix: "models/",
@@ -36,6 +40,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         output_cap: &[&["generationConfig", "maxOutputTokens"]],
         choices: &[&["generationConfig", "candidateCount"]],
         stop: &[&["generationConfig", "stopSequences"]],
+        output_format: &[&["generationConfig", "responseMimeType"]],
         thinking: &[],
         hints: &[
             &["generationConfig", "thinkingConfig"],
@@ -76,6 +81,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         ],
         arguments: &[&["functionCall", "args"]],
         is_reasoning: |_| false,
+        lacks_signature: |_| false,
         is_result: |part| part.either_case("functionResponse").is_present(),
         structured_results: |part| vec![part.at(&["functionResponse", "response"])],
         is_result_text,
@@ -92,6 +98,13 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         total: &[&["totalTokenCount"]],
     },
     errors: error::WRITER,
+    stream: StreamKeys {
+        own_key: "candidates",
+        call_start: || bytes_pattern!(r#""functionCall"\s*:\s*\{"#),
+        // Google's client takes no comment.
+        keep_alive: |out| out.push(b'\n'),
+        splicer: || Box::new(splice::Splice::default()),
+    },
     answer_reader: || Box::new(read_answer::Reader),
     #[cfg(feature = "translate")]
     codec: &codec::CODEC,

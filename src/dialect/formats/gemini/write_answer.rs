@@ -1,11 +1,11 @@
 //! Writes an answer of Gemini. A call's arguments cannot stream, so it goes out when it is whole.
 
+use super::usage::usage;
 use super::write_request::function_call;
 use crate::dialect::json::tree::{Node, field};
 use crate::dialect::neutral::answer::{Answer, Block, BlockKind, Finish};
 use crate::dialect::neutral::playback::AnswerWriter;
 use crate::dialect::stream::editor::EventWriter;
-use crate::types::usage::Usage;
 
 pub(crate) struct Writer;
 
@@ -73,15 +73,4 @@ fn last_chunk<'a>(answer: &'a Answer, mut parts: Vec<Node<'a>>) -> Node<'a> {
         Finish::Refused => "SAFETY",
     };
     chunk(answer, parts, Some(finish_reason)).with("usageMetadata", usage(answer.usage))
-}
-
-fn usage(usage: Usage) -> Node<'static> {
-    field("promptTokenCount", usage.input)
-        .with("cachedContentTokenCount", usage.cached_input)
-        .with(
-            "candidatesTokenCount",
-            usage.output.saturating_sub(usage.reasoning),
-        )
-        .with("thoughtsTokenCount", usage.reasoning)
-        .with("totalTokenCount", usage.total())
 }

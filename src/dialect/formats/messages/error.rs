@@ -2,6 +2,7 @@
 
 use crate::dialect::formats::descriptor::{ErrorText, ErrorWriter};
 use crate::dialect::json::tree::{NULL, Node, typed};
+use http::StatusCode;
 
 pub(crate) const WRITER: ErrorWriter = ErrorWriter {
     body,
@@ -9,7 +10,17 @@ pub(crate) const WRITER: ErrorWriter = ErrorWriter {
     header: |_| None,
     event_name: "error",
     event: body,
+    repeats_unframed: false,
 };
+
+/// Anthropic's clients try a stream again after an overload, and take any other failure of it as final.
+pub(super) fn event<'a>(error: &ErrorText<'a>) -> Node<'a> {
+    let is_overload = error.is_passing && error.status != StatusCode::TOO_MANY_REQUESTS;
+    body(&ErrorText {
+        is_overload,
+        ..*error
+    })
+}
 
 fn body<'a>(error: &ErrorText<'a>) -> Node<'a> {
     let kind = match error.status.as_u16() {

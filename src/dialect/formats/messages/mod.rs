@@ -1,10 +1,12 @@
 //! Anthropic's Messages.
 
 use crate::dialect::formats::descriptor::{
-    Attachment, Descriptor, ErrorWriter, RequestKeys, TurnKeys, UsageKeys, Wire,
+    Attachment, Descriptor, ErrorWriter, RequestKeys, StreamKeys, TurnKeys, UsageKeys, Wire,
 };
 use crate::dialect::json::view::Fields;
+use crate::dialect::stream::blocks::Blocks;
 use crate::dialect::stream::framing::Framing;
+use crate::util::text::bytes_pattern;
 
 #[cfg(feature = "translate")]
 mod codec;
@@ -15,6 +17,8 @@ mod read_answer;
 pub(super) mod read_request;
 #[cfg(feature = "translate")]
 mod restream;
+mod splice;
+mod usage;
 #[cfg(feature = "translate")]
 mod write_answer;
 #[cfg(feature = "translate")]
@@ -26,6 +30,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         stream_path: "/messages",
         stream_query: None,
         framing: Framing::Sse,
+        api: "anthropic",
         token_count: Some(("/messages/count_tokens", "input_tokens")),
         always_states_finish: false,
         model_prefix: "",
@@ -38,6 +43,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         output_cap: &[&["max_tokens"]],
         choices: &[],
         stop: &[&["stop_sequences"]],
+        output_format: &[&["output_config", "format"], &["output_format"]],
         thinking: &[&["thinking"]],
         hints: &[],
         probe_fields: &[],
@@ -68,6 +74,9 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         call_id_paths: &[&["content", "id"], &["content", "tool_use_id"]],
         arguments: &[&["input"]],
         is_reasoning: |block| block.is("type", "thinking") || block.is("type", "redacted_thinking"),
+        lacks_signature: |block| {
+            block.is("type", "thinking") && block.text("signature").is_none_or(|it| it.is_empty())
+        },
         is_result: |block| block.get("type").word() == "tool_result",
         structured_results: |_| Vec::new(),
         is_result_text: |_, path| {
@@ -90,7 +99,14 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
     },
     errors: ErrorWriter {
         overflow_opening: "prompt is too long",
+        event: error::event,
         ..error::WRITER
+    },
+    stream: StreamKeys {
+        own_key: "content_block",
+        call_start: || bytes_pattern!(r#""type"\s*:\s*"tool_use""#),
+        keep_alive: |out| Framing::Sse.write("ping", br#"{"type":"ping"}"#, out),
+        splicer: || Box::new(Blocks::<splice::Events>::default()),
     },
     answer_reader: || Box::new(read_answer::Reader::default()),
     #[cfg(feature = "translate")]

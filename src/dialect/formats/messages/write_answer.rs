@@ -1,11 +1,11 @@
 //! Writes an answer of Anthropic's Messages.
 
+use super::usage::usage;
 use super::write_request::tool_use;
 use crate::dialect::json::tree::{EMPTY_LIST, NULL, Node, field, typed};
 use crate::dialect::neutral::answer::{Answer, Block, BlockKind, Finish};
 use crate::dialect::neutral::playback::AnswerWriter;
 use crate::dialect::stream::editor::EventWriter;
-use crate::types::usage::Usage;
 
 pub(crate) struct Writer;
 
@@ -106,11 +106,4 @@ fn stop_reason(answer: &Answer) -> &'static str {
         Finish::Length | Finish::Unfinished => "max_tokens",
         Finish::Refused => "refusal",
     }
-}
-
-fn usage(usage: Usage) -> Node<'static> {
-    field("input_tokens", usage.uncached_input())
-        .with("cache_read_input_tokens", usage.cached_input)
-        .with("cache_creation_input_tokens", usage.cache_write)
-        .with("output_tokens", usage.output)
 }

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "translate")]
 mod codec;
+mod error;
 mod read_answer;
 #[cfg(feature = "translate")]
 pub(super) mod read_request;
@@ -9,6 +10,8 @@ pub(super) mod read_request;
 mod read_tools;
 #[cfg(feature = "translate")]
 mod restream;
+mod splice;
+mod usage;
 #[cfg(feature = "translate")]
 mod write_answer;
 #[cfg(feature = "translate")]
@@ -17,12 +20,13 @@ mod write_items;
 pub(super) mod write_request;
 
 use crate::dialect::formats::descriptor::{
-    Attachment, Descriptor, RequestKeys, TurnKeys, UsageKeys, Wire,
+    Attachment, Descriptor, RequestKeys, StreamKeys, TurnKeys, UsageKeys, Wire,
 };
 use crate::dialect::formats::effort::EffortKeys;
-use crate::dialect::formats::messages;
 use crate::dialect::json::view::Fields;
+use crate::dialect::stream::blocks::Blocks;
 use crate::dialect::stream::framing::Framing;
+use crate::util::text::bytes_pattern;
 
 pub(super) static DESCRIPTOR: Descriptor = Descriptor {
     wire: Wire {
@@ -30,6 +34,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         stream_path: "/responses",
         stream_query: None,
         framing: Framing::Sse,
+        api: "openai-responses",
         token_count: Some(("/responses/input_tokens", "input_tokens")),
         always_states_finish: false,
         model_prefix: "",
@@ -42,6 +47,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         output_cap: &[&["max_output_tokens"]],
         choices: &[],
         stop: &[],
+        output_format: &[&["text", "format"]],
         thinking: &[],
         hints: &[],
         probe_fields: &[("store", "false")],
@@ -90,6 +96,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         call_id_paths: &[&["call_id"]],
         arguments: &[],
         is_reasoning: |_| false,
+        lacks_signature: |_| false,
         is_result: |_| false,
         structured_results: |_| Vec::new(),
         is_result_text: |_, path| matches!(path, [b"output"] | [b"output", b"text"]),
@@ -105,7 +112,17 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         reasoning: &[&["output_tokens_details", "reasoning_tokens"]],
         total: &[&["total_tokens"]],
     },
-    errors: messages::error::WRITER,
+    errors: error::WRITER,
+    stream: StreamKeys {
+        own_key: "output_index",
+        call_start: || {
+            bytes_pattern!(
+                r#""type"\s*:\s*"(?:function|custom_tool|tool_search|computer|local_shell|shell|apply_patch)_call"|"response\.function_call_arg"#
+            )
+        },
+        keep_alive: |out| out.extend(b": ping\n\n"),
+        splicer: || Box::new(Blocks::<splice::Events>::default()),
+    },
     answer_reader: || Box::new(read_answer::Reader::default()),
     #[cfg(feature = "translate")]
     codec: &codec::CODEC,

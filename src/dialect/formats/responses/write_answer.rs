@@ -1,5 +1,6 @@
 //! Writes an answer of the Responses API. Each block is one item of its output.
 
+use super::usage::usage;
 use super::write_items::{Items, custom_input, part};
 use crate::dialect::json::tree::{EMPTY_LIST, NULL, Node, field};
 use crate::dialect::neutral::aliases::ToolKind;
@@ -7,7 +8,6 @@ use crate::dialect::neutral::answer::{Answer, Block, BlockKind, Finish};
 use crate::dialect::neutral::conversation::AnswerOptions;
 use crate::dialect::neutral::playback::AnswerWriter;
 use crate::dialect::stream::editor::EventWriter;
-use crate::types::usage::Usage;
 
 pub(crate) struct Writer {
     items: Items,
@@ -208,19 +208,4 @@ fn why_incomplete(answer: &Answer) -> Option<&'static str> {
         Finish::Length | Finish::Unfinished => Some("max_output_tokens"),
         Finish::Refused => Some("content_filter"),
     }
-}
-
-fn usage(usage: Usage) -> Node<'static> {
-    field("input_tokens", usage.input)
-        .with(
-            "input_tokens_details",
-            field("cached_tokens", usage.cached_input)
-                .with("cache_write_tokens", usage.cache_write),
-        )
-        .with("output_tokens", usage.output)
-        .with(
-            "output_tokens_details",
-            field("reasoning_tokens", usage.reasoning),
-        )
-        .with("total_tokens", usage.total())
 }

@@ -17,7 +17,6 @@ use crate::dialect::stream::framing::{Decoder, Frame, Framing, WholeEvents};
 use crate::layers::classify::exchange::Exchange;
 use crate::layers::classify::failure::{Failure, own_error};
 use crate::layers::classify::reply::Reply;
-use crate::layers::classify::timeouts::Delivery;
 use crate::layers::classify::usage_requests::UsageRequest;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
@@ -28,7 +27,7 @@ pub(crate) struct Events {
     decoder: Decoder,
     status: StatusCode,
     headers: HeaderMap,
-    /// Follows the tool calls of a stream that is held back, and so can still be sampled again.
+    /// Follows the tool calls, to check their arguments at the end.
     calls: Option<AnswerReading>,
     /// `None` if anyone must see every event.
     skimmer: Option<Skimmer>,
@@ -62,7 +61,6 @@ impl From<ModelError> for Failing {
 
 impl Events {
     pub(crate) fn new(framing: Framing, head: &Parts, exchange: &Exchange) -> Self {
-        let is_buffered = exchange.settings.delivery == Delivery::Buffered;
         let may_skim = framing != Framing::Aws
             && exchange.settings.classifiers.is_empty()
             && exchange.asked.endpoint != Endpoint::Custom;
@@ -73,11 +71,7 @@ impl Events {
             decoder: Decoder::new(framing),
             status: head.status,
             headers: head.headers.clone(),
-            calls: exchange
-                .asked
-                .format_of_calls()
-                .filter(|_| is_buffered)
-                .map(AnswerReading::new),
+            calls: exchange.asked.format_of_calls().map(AnswerReading::new),
         }
     }
 
@@ -122,12 +116,20 @@ impl Events {
             let Some(frame) = self.decoder.next(&mut unread) else {
                 break;
             };
-            let verdict = match self.judge(frame, progress, exchange) {
+            let verdict = self.judge(frame, progress, exchange);
+            if let Some(skimmer) = self.skimmer.as_mut().filter(|_| progress.has_call) {
+                // From now on a lookalike must be a piece of the latest call.
+                skimmer.known = None;
+            }
+            let verdict = match verdict {
                 Ok(Fate::PassedOn) => continue,
                 Ok(Fate::Read(summary)) => {
-                    // Every piece of a call that is being followed must be read.
-                    let is_in_call = self.calls.as_ref().is_some_and(AnswerReading::has_calls);
-                    if let Some(skimmer) = self.skimmer.as_mut().filter(|_| !is_in_call) {
+                    let may_skim = !progress.has_call
+                        || self
+                            .calls
+                            .as_ref()
+                            .is_none_or(AnswerReading::expects_lookalikes);
+                    if let Some(skimmer) = self.skimmer.as_mut().filter(|_| may_skim) {
                         skimmer.learn(&before[..before.len() - unread.len()], summary);
                     }
                     continue;
@@ -154,12 +156,15 @@ impl Events {
     }
 
     fn skim(&mut self, unread: &mut &[u8], progress: &mut Progress, exchange: &Exchange) {
-        while let Some(summary) = self
+        while let Some((summary, piece)) = self
             .skimmer
             .as_mut()
             .and_then(|skimmer| skimmer.skim(unread))
         {
             progress.add(summary, exchange);
+            if progress.has_call {
+                self.calls.take_if(|calls| !calls.add_lookalike(piece));
+            }
         }
     }
 
@@ -219,6 +224,8 @@ impl Events {
         };
         self.calls
             .take_if(|calls| calls.read_event(&name, &data).is_err());
+        progress.has_call |= self.calls.as_ref().is_some_and(AnswerReading::has_calls);
+        progress.has_text |= progress.has_output && !progress.has_call;
         if progress.is_over {
             self.check_end(progress, exchange)?;
         }
@@ -281,6 +288,9 @@ impl Events {
         progress.add(&event, exchange);
         let is_passed_on = matches!(event.fault, Some(Fault::Finish(..))) && !reply.holds_error;
         if let Err(error) = verdict {
+            // A stream that is to be continued must not show an end.
+            let is_passed_on =
+                is_passed_on && !(exchange.asked.is_resumable && error.kind().defaults().moves_on);
             progress.failed_with_usage = event.counts.usage().is_some();
             return Err(Failing {
                 error,
@@ -403,13 +413,14 @@ impl Skimmer {
         self.known = Some((pattern, summary));
     }
 
-    /// Consumes the next event if it is like the known one, and says what it holds.
-    pub(crate) fn skim(&mut self, unread: &mut &[u8]) -> Option<&Summary> {
+    /// Consumes the next event if it is like the known one, and gives what it holds and its text as a JSON string.
+    pub(crate) fn skim<'a>(&mut self, unread: &mut &'a [u8]) -> Option<(&Summary, &'a [u8])> {
         let (pattern, summary) = self.known.as_mut()?;
         let found = pattern.find(unread)?;
+        let piece = &unread[found.text.start - 1..=found.text.end];
         *unread = &unread[found.length..];
         self.patterns.note_match();
         summary.text_bytes = found.text.len() + self.extra_bytes;
-        Some(summary)
+        Some((summary, piece))
     }
 }

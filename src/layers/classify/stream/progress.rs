@@ -5,7 +5,6 @@ use crate::dialect::answer::usage::Counts;
 use crate::dialect::formats::endpoint::Endpoint;
 use crate::layers::classify::exchange::Exchange;
 use crate::layers::classify::failure::own_error;
-use crate::layers::classify::timeouts::Delivery;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
 
@@ -16,6 +15,9 @@ pub(crate) struct Progress {
     /// Text, a tool call or media has come, or else something that we cannot tell from them.
     pub has_output: bool,
     pub has_reasoning: bool,
+    /// Output has come that is no part of a tool call.
+    pub has_text: bool,
+    pub has_call: bool,
     /// The protocol's last event has come.
     pub is_over: bool,
     /// An event has come that belongs to no known format.
@@ -110,11 +112,7 @@ impl Progress {
                 "the stream ended with no finish reason",
             ));
         }
-        // An answer of only reasoning is a failure while it can be retried. Once that reasoning has reached
-        // the caller, it no longer can.
-        let is_live = exchange.settings.delivery == Delivery::Live;
-        let is_answered = self.has_output || self.has_reasoning && is_live;
-        if is_answered || self.may_be_empty || exchange.asked.allows_empty {
+        if self.has_output || self.may_be_empty || exchange.asked.allows_empty {
             Ok(())
         } else {
             Err(empty())

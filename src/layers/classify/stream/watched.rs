@@ -70,6 +70,9 @@ pub(crate) struct Watched<T> {
     usage: Arc<OnceLock<Option<Usage>>>,
     /// Since when the provider has been waited for, and has sent keep-alives at most.
     silent_since: Option<Instant>,
+    /// Whether a keep-alive has come since then.
+    is_kept_alive: bool,
+    has_reported_stall: bool,
     idle: Duration,
     alarm: Alarm,
     scope: ScopeWatch,
@@ -89,7 +92,7 @@ impl<T: Send + 'static> Watched<T> {
         let mut stream = Self {
             source: Some(source),
             inspector: Box::new(inspector),
-            idle: exchange.settings.timeouts.idle,
+            idle: exchange.settings.timeouts.for_idle(),
             exchange: Some(exchange),
             progress: Progress::default(),
             held: VecDeque::new(),
@@ -97,6 +100,8 @@ impl<T: Send + 'static> Watched<T> {
             failure: None,
             usage: Arc::default(),
             silent_since: None,
+            is_kept_alive: false,
+            has_reported_stall: false,
             alarm: Alarm::default(),
             scope: ScopeWatch::default(),
         };
@@ -105,7 +110,7 @@ impl<T: Send + 'static> Watched<T> {
             poll_fn(|cx| stream.poll_source(cx)).await;
             tokio::task::consume_budget().await;
         }
-        let goes_out_live = delivery == Delivery::Live && stream.progress.has_content();
+        let goes_out_live = delivery != Delivery::Buffered && stream.progress.has_content();
         if let Some(error) = stream.failure.take_if(|_| !goes_out_live) {
             return Err(error);
         }
@@ -123,7 +128,9 @@ impl<T: Send + 'static> Watched<T> {
 
     fn may_hold_back(&self, delivery: Delivery) -> bool {
         match delivery {
-            Delivery::Live => !self.progress.has_content() && self.held_bytes <= MAX_PREAMBLE_BYTES,
+            Delivery::Live | Delivery::Resumable => {
+                !self.progress.has_content() && self.held_bytes <= MAX_PREAMBLE_BYTES
+            }
             Delivery::Buffered => self.held_bytes <= MAX_BUFFERED_BYTES,
         }
     }
@@ -240,7 +247,8 @@ impl<T> Watched<T> {
         let verdict = self
             .inspector
             .item(&mut visible, &mut self.progress, exchange);
-        if self.progress.advances > advances_before || self.progress.is_over {
+        self.is_kept_alive = self.progress.advances == advances_before && !self.progress.is_over;
+        if !self.is_kept_alive {
             self.silent_since = None;
         }
         if let Some(item) = visible {
@@ -256,15 +264,37 @@ impl<T> Watched<T> {
 
     fn poll_timeout(&mut self, exchange: &Exchange, cx: &mut Context<'_>) -> Poll<ModelError> {
         let silent_since = *self.silent_since.get_or_insert_with(Instant::now);
-        let due = if self.progress.has_content() {
-            later(silent_since, self.idle)
-        } else {
-            exchange.due(true)
-        };
-        let due = exchange.stream_end().map_or(due, |end| end.min(due));
-        ready!(self.alarm.poll_at(due, cx));
-        let stalled = || timed_out("timeout.idle", "the stream made no progress for", self.idle);
-        Poll::Ready(exchange.out_of_time(&self.progress).unwrap_or_else(stalled))
+        loop {
+            let awaits_stall = self.is_flowing() && !self.has_reported_stall;
+            let limit = if awaits_stall {
+                exchange.settings.timeouts.for_stall()
+            } else {
+                self.idle
+            };
+            let due = if self.progress.has_content() {
+                later(silent_since, limit)
+            } else {
+                exchange.due(true)
+            };
+            let due = exchange.stream_end().map_or(due, |end| end.min(due));
+            ready!(self.alarm.poll_at(due, cx));
+            if let Some(error) = exchange.out_of_time(&self.progress) {
+                return Poll::Ready(error);
+            }
+            let error = timed_out("timeout.idle", "the stream made no progress for", limit);
+            if limit >= self.idle || exchange.asked.is_resumable {
+                return Poll::Ready(error);
+            }
+            // Nobody can continue this stream, so it gets the rest of its time. Later calls can still go elsewhere.
+            self.has_reported_stall = true;
+            exchange.sending.report_stall(&error);
+        }
+    }
+
+    /// Whether a pause now would be a stall. Models pause for long while they think, and Claude does while it writes a
+    /// tool's arguments, but keeps its stream alive.
+    fn is_flowing(&self) -> bool {
+        self.progress.has_text && !(self.progress.has_call && self.is_kept_alive)
     }
 
     /// What follows the last event passes unread. Reading to the end frees the connection for reuse.
@@ -299,6 +329,9 @@ impl<T> Watched<T> {
         self.source = None;
         if self.progress.has_content() && error.stage() == Stage::Rejected {
             error = error.with_stage(Stage::Started);
+        }
+        if self.progress.has_content() && exchange.asked.must_not_resume {
+            error = error.having_run();
         }
         let output_seen = self.progress.tokens;
         // Counts from before the finish are only the start of what was used.
