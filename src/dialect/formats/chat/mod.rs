@@ -113,7 +113,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
     errors: messages::error::WRITER,
     stream: StreamKeys {
         own_key: "choices",
-        call_start: || bytes_pattern!(r#""(?:tool_calls"\s*:\s*\[\s*\{|function_call"\s*:\s*\{)"#),
+        call_start: || bytes_pattern!(r#"(?:tool_calls"\s*:\s*\[\s*\{|function_call"\s*:\s*\{)"#),
         keep_alive: |out| out.extend(b": ping\n\n"),
         splicer: || Box::new(splice::Splice::default()),
     },

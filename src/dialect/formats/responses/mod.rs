@@ -117,7 +117,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         own_key: "output_index",
         call_start: || {
             bytes_pattern!(
-                r#""type"\s*:\s*"(?:function|custom_tool|tool_search|computer|local_shell|shell|apply_patch)_call"|"response\.function_call_arg"#
+                r#""type"\s*:\s*"(?:(?:function|custom_tool|tool_search|computer|local_shell|shell|apply_patch)_call"|response\.function_call_arg)"#
             )
         },
         keep_alive: |out| out.extend(b": ping\n\n"),
