@@ -40,34 +40,149 @@ async fn each_refusal_is_mended_in_whatever_format() {
     ]});
     let is_short: fn(&Value) -> bool = |id| id.as_str().unwrap().len() == 9;
     #[rustfmt::skip]
-    let cases: Vec<(&str, &Value, &str, &str, fn(&Value) -> bool)> = vec![
-        (CHAT, &chat, "Invalid 'messages[2].tool_calls[0].id': string too long. Expected a string with maximum length 40, but got a string with length 70 instead.",
-            "/messages/3/tool_call_id", is_short),
-        (CHAT, &chat, "Tool call id was ccc but must be a-z, A-Z, 0-9, with a length of 9.", "/messages/2/tool_calls/0/id", is_short),
-        (CHAT, &chat, "Unexpected role 'user' after role 'tool'", "/messages/4/role", |role| role == "assistant"),
-        (CHAT, &chat, "messages.0.role: Input should be 'system', 'user', 'assistant' or 'tool'", "/messages/0/role", |role| role == "system"),
-        (CHAT, &chat, "temperature: Input should be less than or equal to 1.5", "/temperature", |value| value == 1.5),
-        (CHAT, &chat, "Unsupported parameter: 'n' is not supported with this model.", "/n", Value::is_null),
-        (CHAT, &chat, "Invalid 'user': string too long. Expected a string with maximum length 64.", "/user", |id| id.as_str().unwrap().len() == 64),
-        (CHAT, &chat, "Additional properties are not allowed ('thinking_blocks' was unexpected)", "/messages/2/thinking_blocks", Value::is_null),
-        (CHAT, &chat, "messages[2].tool_calls[0].extra_content: unexpected field", "/messages/2/tool_calls/0/extra_content", Value::is_null),
-        (CHAT, &chunks, "Invalid value: 'thinking'. Supported values are: 'text' and 'refusal'.", "/messages/0/reasoning_content", |text| text == "Hm"),
-        (CHAT, &named, "Invalid tool_choice type: 'object'. Supported string values: none, auto, required", "/tools",
-            |tools| *tools == json!([{"function": {"name": "g"}}])),
-        ("/responses", &responses, "Invalid 'input[1].call_id': string too long. Expected a string with maximum length 64.", "/input/2/call_id", is_short),
-        ("/responses", &responses, "unknown variant `developer`, expected one of `system`, `user`", "/input/0/role", |role| role == "system"),
-        ("/messages", &messages, "messages.1.content.2.tool_use.id: String should match pattern '^[a-zA-Z0-9_-]+$'", "/messages/1/content/2/id", is_short),
-        ("/messages", &messages, "messages.1.content.0: Invalid `signature` in `thinking` block", "/messages/1/content/0/signature", |it| it == "s"),
-        ("/messages", &messages, "messages.1.content.1: `thinking` or `redacted_thinking` blocks in the latest assistant message cannot be modified. \
-            These blocks must remain as they were in the original response.", "", |body| body["thinking"].is_object() && body["messages"][1]["content"][1]["id"].is_string()),
-        ("/model/chat/converse", &converse, "Value at 'messages.1.member.content.1.member.toolUse.toolUseId' failed to satisfy constraint: \
-            Member must have length less than or equal to 64", "/messages/0/content/0/toolUse/toolUseId", is_short),
-        ("/models/chat:generateContent", &gemini, "Function call is missing a thought_signature in functionCall parts. This is required for tools \
+    type IsMended = fn(&Value) -> bool;
+    let cases: Vec<(&str, &Value, &str, &str, IsMended)> = vec![
+        (
+            CHAT,
+            &chat,
+            "Invalid 'messages[2].tool_calls[0].id': string too long. Expected a string with maximum length 40, but got a string with length 70 instead.",
+            "/messages/3/tool_call_id",
+            is_short,
+        ),
+        (
+            CHAT,
+            &chat,
+            "Tool call id was ccc but must be a-z, A-Z, 0-9, with a length of 9.",
+            "/messages/2/tool_calls/0/id",
+            is_short,
+        ),
+        (
+            CHAT,
+            &chat,
+            "Unexpected role 'user' after role 'tool'",
+            "/messages/4/role",
+            |role| role == "assistant",
+        ),
+        (
+            CHAT,
+            &chat,
+            "messages.0.role: Input should be 'system', 'user', 'assistant' or 'tool'",
+            "/messages/0/role",
+            |role| role == "system",
+        ),
+        (
+            CHAT,
+            &chat,
+            "temperature: Input should be less than or equal to 1.5",
+            "/temperature",
+            |value| value == 1.5,
+        ),
+        (
+            CHAT,
+            &chat,
+            "Unsupported parameter: 'n' is not supported with this model.",
+            "/n",
+            Value::is_null,
+        ),
+        (
+            CHAT,
+            &chat,
+            "Invalid 'user': string too long. Expected a string with maximum length 64.",
+            "/user",
+            |id| id.as_str().unwrap().len() == 64,
+        ),
+        (
+            CHAT,
+            &chat,
+            "Additional properties are not allowed ('thinking_blocks' was unexpected)",
+            "/messages/2/thinking_blocks",
+            Value::is_null,
+        ),
+        (
+            CHAT,
+            &chat,
+            "messages[2].tool_calls[0].extra_content: unexpected field",
+            "/messages/2/tool_calls/0/extra_content",
+            Value::is_null,
+        ),
+        (
+            CHAT,
+            &chunks,
+            "Invalid value: 'thinking'. Supported values are: 'text' and 'refusal'.",
+            "/messages/0/reasoning_content",
+            |text| text == "Hm",
+        ),
+        (
+            CHAT,
+            &named,
+            "Invalid tool_choice type: 'object'. Supported string values: none, auto, required",
+            "/tools",
+            |tools| *tools == json!([{"function": {"name": "g"}}]),
+        ),
+        (
+            "/responses",
+            &responses,
+            "Invalid 'input[1].call_id': string too long. Expected a string with maximum length 64.",
+            "/input/2/call_id",
+            is_short,
+        ),
+        (
+            "/responses",
+            &responses,
+            "unknown variant `developer`, expected one of `system`, `user`",
+            "/input/0/role",
+            |role| role == "system",
+        ),
+        (
+            "/messages",
+            &messages,
+            "messages.1.content.2.tool_use.id: String should match pattern '^[a-zA-Z0-9_-]+$'",
+            "/messages/1/content/2/id",
+            is_short,
+        ),
+        (
+            "/messages",
+            &messages,
+            "messages.1.content.0: Invalid `signature` in `thinking` block",
+            "/messages/1/content/0/signature",
+            |it| it == "s",
+        ),
+        (
+            "/messages",
+            &messages,
+            "messages.1.content.1: `thinking` or `redacted_thinking` blocks in the latest assistant message cannot be modified. \
+            These blocks must remain as they were in the original response.",
+            "",
+            |body| {
+                body["thinking"].is_object() && body["messages"][1]["content"][1]["id"].is_string()
+            },
+        ),
+        (
+            "/model/chat/converse",
+            &converse,
+            "Value at 'messages.1.member.content.1.member.toolUse.toolUseId' failed to satisfy constraint: \
+            Member must have length less than or equal to 64",
+            "/messages/0/content/0/toolUse/toolUseId",
+            is_short,
+        ),
+        (
+            "/models/chat:generateContent",
+            &gemini,
+            "Function call is missing a thought_signature in functionCall parts. This is required for tools \
             to work correctly, and missing thought_signature may lead to degraded model performance.",
-            "/contents", |turns| turns[0]["parts"][0]["thoughtSignature"] == "real" && turns[1]["parts"][0]["thoughtSignature"].is_string()),
-        ("/models/chat:generateContent", &gemini,
+            "/contents",
+            |turns| {
+                turns[0]["parts"][0]["thoughtSignature"] == "real"
+                    && turns[1]["parts"][0]["thoughtSignature"].is_string()
+            },
+        ),
+        (
+            "/models/chat:generateContent",
+            &gemini,
             "Invalid JSON payload received. Unknown name \"id\" at 'contents[0].parts[0].function_call': Cannot find field.",
-            "/contents/1/parts/0/functionCall/id", Value::is_null),
+            "/contents/1/parts/0/functionCall/id",
+            Value::is_null,
+        ),
     ];
     for (path, body, refusal, place, holds) in cases {
         let provider = primary([Answer::error(400, refusal), ok()]);

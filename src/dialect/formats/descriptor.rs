@@ -6,13 +6,13 @@
 use http::StatusCode;
 use regex::bytes::Regex;
 
+#[cfg(feature = "translate")]
 use super::codec::Codec;
 use super::effort::EffortKeys;
 use crate::dialect::json::tree::{Node, field};
 use crate::dialect::json::view::{Fields, Json, Path};
 use crate::dialect::neutral::answer::AnswerReader;
 use crate::dialect::stream::framing::Framing;
-#[cfg(feature = "translate")]
 use crate::dialect::stream::splice::Splicer;
 
 pub(crate) struct Descriptor {
