@@ -22,10 +22,25 @@ fn spawn(folder: &Path, arguments: &[String]) -> Process {
     )
 }
 
+/// Before Redis 7, a node's bus is always 10,000 ports above its own.
+fn port_with_free_bus() -> u16 {
+    loop {
+        let port = free_port();
+        let bus = port.checked_add(10_000);
+        if bus.is_some_and(|bus| std::net::TcpListener::bind(("127.0.0.1", bus)).is_ok()) {
+            return port;
+        }
+    }
+}
+
 impl Redis {
     /// `{port}` in the options stands for the port that clients use.
     pub async fn start(options: &str) -> Self {
-        let (port, folder) = (free_port(), scratch());
+        Self::start_on(free_port(), options).await
+    }
+
+    async fn start_on(port: u16, options: &str) -> Self {
+        let folder = scratch();
         let options = format!("--port {{port}} {options}").replace("{port}", &port.to_string());
         let arguments: Vec<String> = options.split_whitespace().map(Into::into).collect();
         let process = spawn(&folder, &arguments);
@@ -42,11 +57,9 @@ impl Redis {
     pub async fn cluster(size: usize) -> Vec<Self> {
         let mut nodes = Vec::new();
         for _ in 0..size {
-            let bus = free_port();
-            let options = format!(
-                "--cluster-enabled yes --cluster-port {bus} --cluster-node-timeout 2000 --repl-diskless-sync-delay 0"
-            );
-            nodes.push(Self::start(&options).await);
+            let options =
+                "--cluster-enabled yes --cluster-node-timeout 2000 --repl-diskless-sync-delay 0";
+            nodes.push(Self::start_on(port_with_free_bus(), options).await);
         }
         let addresses = nodes.iter().map(|node| format!("127.0.0.1:{}", node.port));
         run(Command::new("redis-cli")
