@@ -126,7 +126,8 @@ pub(crate) fn tokens_in(format: Format, mut events: &[u8]) -> u32 {
     const LONGEST_MEAN_TOKEN: usize = 7;
     let mut reading = AnswerReading::new(format);
     let mut decoder = Decoder::new(format.framing());
-    let (mut pieces, mut bytes) = (0, 0);
+    let mut pieces = 0;
+    let mut bytes = 0;
     while let Some(Frame::Event { name, data }) = decoder.next(&mut events) {
         let before = reading.answer.extent();
         _ = reading.read_event(&name, &data);

@@ -41,7 +41,9 @@ impl KeyCheck {
         let own_key = terms.key_for(target.provider());
         let unknown_provider = names_on_keys(request).find(|name| !self.providers.contains(*name));
         // The name may be a misspelling of this target's.
-        if let (None, Some(provider)) = (own_key, unknown_provider) {
+        if own_key.is_none()
+            && let Some(provider) = unknown_provider
+        {
             return Err(refusal(format!(
                 "the tenant has a key for `{provider}`, which is on no route"
             )));

@@ -181,10 +181,7 @@ where
                 }
                 Err(error) => {
                     if let Err(error) = state.go_on(&mut self.source, error).await {
-                        self.source.body = Bytes::new().into();
-                        self.source.origin.attempts = state.call.attempts();
-                        _ = self.epilogue.origin.set(self.source.origin.clone());
-                        self.state = None;
+                        self.give_up();
                         return Some(Err(error));
                     }
                 }
@@ -208,6 +205,15 @@ where
             ready
         } else {
             [&ready[..], &held].concat().into()
+        }
+    }
+
+    /// Ends an answer that cannot be continued, and tells the response what was tried.
+    fn give_up(&mut self) {
+        self.source.body = Bytes::new().into();
+        if let Some(state) = self.state.take() {
+            self.source.origin.attempts = state.call.attempts();
+            _ = self.epilogue.origin.set(self.source.origin.clone());
         }
     }
 

@@ -122,6 +122,10 @@ fn question(format: &str, fields: Value) -> Value {
     body
 }
 
+fn streamed_question(format: &str) -> ModelRequest {
+    request_in(format, question(format, json!({"stream": true})))
+}
+
 /// A whole answer in this format.
 fn saying(format: &str, words: &str) -> Answer {
     let body = match format {

@@ -10,10 +10,6 @@ use llm_tower::classify::Delivery;
 use super::samples::frames;
 use super::*;
 
-fn streamed_question(format: &str) -> ModelRequest {
-    request_in(format, question(format, json!({"stream": true})))
-}
-
 /// What a server's caller gets in this format when a Chat stream breaks.
 async fn served_after_a_break(format: &str) -> String {
     let client = only(

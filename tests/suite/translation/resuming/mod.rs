@@ -15,10 +15,6 @@ fn resumable(route: Route) -> StackLayer {
     StackLayer::new(route).classify(|layer| layer.delivery(Delivery::Resumable))
 }
 
-fn streamed_question(format: &str) -> ModelRequest {
-    request_in(format, question(format, json!({"stream": true})))
-}
-
 fn broken(text: &str) -> Answer {
     Answer::partial_stream([text]).then_reset()
 }
