@@ -4,6 +4,7 @@
 //! error. With `--config FILE [--route NAME] "prompt"` it asks the providers in that file.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use llm_tower::testing::{Answer, ScriptedProvider};
 use llm_tower::{Config, ModelClient, ModelRequest, Provider, Route, Routes, StackLayer};
@@ -87,7 +88,10 @@ async fn run(arguments: &[&str]) -> Result<(), BoxError> {
             return Err(format!("choose a route with --route: {}", all.join(", ")).into());
         }
     };
-    ask(&config.client()?, route, prompt).await.map(drop)
+    let answer = ask(&config.client()?, route, prompt).await;
+    // Redis hears in the background what the call has cost.
+    config.stack().flush(Duration::from_secs(2)).await;
+    answer.map(drop)
 }
 
 #[tokio::main]

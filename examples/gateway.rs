@@ -2,7 +2,8 @@
 //!
 //! It relays each `POST` of JSON under `/v1` (OpenAI and Anthropic), `/v1beta` (Gemini) and `/model` (Bedrock).
 //! The model that a request names is a route. `GET /v1/models` lists those, and `GET /health` shows every target.
-//! SIGHUP reads the file again, and SIGTERM lets calls finish and exits. `--check` only prints the routes.
+//! SIGHUP reads the file again, and SIGTERM lets calls finish and exits. `--check` only prints the routes, and
+//! where budgets are kept.
 //! It spends your API keys, so it listens on loopback only and refuses requests from web pages.
 
 use std::net::SocketAddr;
@@ -93,7 +94,10 @@ fn to_request(uri: &Uri, headers: HeaderMap, body: Bytes) -> Result<ModelRequest
 
 async fn reload_on(mut hangups: Signal, file: String, running: RunningStack) {
     while hangups.recv().await.is_some() {
-        match Config::from_file(&file) {
+        // Opening its store may have to wait for a lock.
+        let path = file.clone();
+        let read = tokio::task::spawn_blocking(|| Config::from_file(path));
+        match read.await.expect("reading a file does not panic") {
             Ok(config) => {
                 running.reload(config.stack());
                 eprintln!("reloaded {file}");
@@ -132,10 +136,13 @@ async fn serve(file: String, address: SocketAddr) -> Result<(), BoxError> {
     Ok(())
 }
 
-fn print_routes(config: &Config) {
+fn describe(config: &Config) {
     for (name, targets) in config.stack().routes() {
         let targets: Vec<String> = targets.iter().map(Target::to_string).collect();
         println!("{name}: {}", targets.join(", "));
+    }
+    if let Some(path) = config.state_file() {
+        println!("[state] is kept in {}", path.display());
     }
 }
 
@@ -150,7 +157,7 @@ async fn run() -> Result<(), BoxError> {
         return Err(USAGE.into());
     }
     if is_check {
-        print_routes(&Config::from_file(file)?);
+        describe(&Config::from_file(file)?);
         return Ok(());
     }
     serve(file, address.ok_or(USAGE)?).await

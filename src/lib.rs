@@ -49,6 +49,8 @@
 //! | `aws` | Requests to Bedrock that are signed with SigV4 |
 //! | `async-openai`, `reqwest-middleware` | The [`adapter`]s for those clients |
 //! | `redis` | A [`fleet`] on Redis or Valkey |
+//! | `sqlite` | Budgets and daily limits that outlast a process. `config` turns it on |
+//! | `prices` | A catalogue of vendors' prices, for [`budget`]s |
 //! | `metrics` | An observer for the `metrics` crate |
 //! | `testing` | A scripted provider and fault injection |
 
@@ -106,10 +108,10 @@ pub use self::types::facts::Facts;
 pub use self::types::kind::{Class, Kind};
 pub use self::types::payload::HttpRequest;
 pub use self::types::target::Target;
-pub use self::types::usage::{Estimate, Usage};
+pub use self::types::usage::{Estimate, Tier, Usage};
 
 /// Compiles the code in the README and the docs.
-#[cfg(all(doctest, feature = "redis", feature = "validate"))]
+#[cfg(all(doctest, feature = "redis", feature = "validate", feature = "prices"))]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/agents.md")]
 #[doc = include_str!("../docs/bounds.md")]

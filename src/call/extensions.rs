@@ -1,7 +1,7 @@
 //! The small extensions by which one layer asks something of another.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use crate::types::error::ModelError;
@@ -13,6 +13,14 @@ use crate::types::target::Target;
 /// event from the caller.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct NeedsUsage;
+
+/// An extension by which Mend says that the model never writes more tokens than this. A budget then holds no more.
+#[derive(Clone, Copy, Debug)]
+pub struct OutputCeiling(pub u32);
+
+/// An extension by which a layer asks for the id under which the provider stores the response. Classify sets it.
+#[derive(Clone, Debug, Default)]
+pub struct ResponseId(pub Arc<OnceLock<String>>);
 
 /// An extension that asks the transport not to use a pooled connection, since those may have died without a word.
 ///

@@ -84,8 +84,8 @@ pub use self::attempt::{AttemptHandle, Guard, KeptOpen};
 pub use self::bounded::{Bounded, Bounds};
 pub use self::ending::{Bill, Ending};
 pub use self::extensions::{
-    FixedTarget, NeedsUsage, NewConnection, NoRetries, Resumable, TenantKeysChecked,
-    WithholdClientKeys,
+    FixedTarget, NeedsUsage, NewConnection, NoRetries, OutputCeiling, ResponseId, Resumable,
+    TenantKeysChecked, WithholdClientKeys,
 };
 pub use self::extensions::{HedgeTrigger, Hedging};
 pub use self::forward::Forward;

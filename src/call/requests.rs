@@ -178,6 +178,10 @@ impl Requests {
         self.sent[self.latest(node)?].quota.as_deref().copied()
     }
 
+    pub(super) fn has_any_in_flight(&self) -> bool {
+        self.ended < self.sent.len()
+    }
+
     pub(super) fn has_in_flight(&self, node: &Node) -> bool {
         let mut in_flight = self.sent.iter().filter(|request| request.end.is_none());
         in_flight.any(|request| node.covers(request))

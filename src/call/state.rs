@@ -303,6 +303,11 @@ impl Call {
         self.0.state.lock().sent
     }
 
+    /// Whether any of them has not ended yet.
+    pub fn has_request_in_flight(&self) -> bool {
+        self.requests().has_any_in_flight()
+    }
+
     /// Who pays.
     pub fn tenant(&self) -> Option<Arc<str>> {
         self.0.state.lock().tenant.clone()

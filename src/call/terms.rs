@@ -22,6 +22,7 @@ pub struct Terms {
     pub(crate) tokens: Option<Rate>,
     pub(crate) concurrency: Option<u32>,
     keys: Vec<(String, String)>,
+    may_use_operators_keys: bool,
 }
 
 impl Terms {
@@ -64,14 +65,29 @@ impl Terms {
     /// Has the [`Provider`](crate::Provider) of this name called with the tenant's key, in the place of its own key
     /// or credentials. The key gets its own circuits and limits.
     ///
-    /// Where we cannot tell whether the key applies, the call is refused with `unknown_provider`, so that you never
-    /// pay by mistake. If no route has a provider of this name, only providers for which the tenant has keys will
-    /// serve it. A request that takes no route, or goes to a [`Destination`](crate::Destination) of your own, is sent
-    /// only if it carries the tenant's key or its target [names that key](crate::Target::with_credential).
+    /// A tenant that has brought a key is served only by providers for which it has one, unless you
+    /// [allow](Self::allow_operator_keys) the others. Where we cannot tell whether the key applies, the call is refused
+    /// with `unknown_provider`. So a request that takes no route, or goes to a [`Destination`](crate::Destination) of
+    /// your own, is sent only if it carries the tenant's key or its target
+    /// [names that key](crate::Target::with_credential).
     pub fn key(mut self, provider: impl Into<String>, key: &str) -> Result<Self, ConfigError> {
         self.keys
             .push((provider.into(), checked_key(key)?.to_owned()));
         Ok(self)
+    }
+
+    /// Lets a tenant that has brought a key be served with yours, by the providers for which it has none.
+    #[must_use]
+    pub fn allow_operator_keys(self) -> Self {
+        Self {
+            may_use_operators_keys: true,
+            ..self
+        }
+    }
+
+    /// Whether a provider may serve it, with either's key.
+    pub(crate) fn allows_provider(&self, provider: &str) -> bool {
+        self.may_use_operators_keys || self.keys.is_empty() || self.key_for(provider).is_some()
     }
 
     /// Each provider's name, and the tenant's key for it.

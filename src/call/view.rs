@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::types::usage::Estimate;
+use crate::types::usage::{Estimate, Tier};
 
 /// Tells the layers about payloads of the type `P`, so that they need not know that type.
 ///
@@ -76,17 +76,40 @@ pub enum Repeat {
 }
 
 /// What bears on a request's cost, beside its text.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Billing {
     /// It costs nothing, as counting tokens does.
     pub is_free: bool,
+    /// How many answers it asks for: one for each choice and prompt, and none for embeddings.
+    pub answers: u32,
+    /// The tier of service that it asks for.
+    pub tier: Tier,
     /// The dearest write to a prompt cache that it asks for.
     pub cache_writes: CacheWrites,
     /// How many images it has.
     pub images: u32,
+    /// It has the provider search the web, even if the usage does not say so.
+    pub always_searches: bool,
     /// Its input can be of any size: it has a document, audio or video, or the provider adds to it.
     pub is_open_ended: bool,
+    /// The provider goes on with it after the call has ended.
+    pub is_background: bool,
+}
+
+impl Default for Billing {
+    fn default() -> Self {
+        Self {
+            is_free: false,
+            answers: 1,
+            tier: Tier::Standard,
+            cache_writes: CacheWrites::None,
+            images: 0,
+            always_searches: false,
+            is_open_ended: false,
+            is_background: false,
+        }
+    }
 }
 
 /// For how long a prompt is to be cached, which sets the price of writing it.
@@ -98,6 +121,8 @@ pub enum CacheWrites {
     None,
     /// For a few minutes.
     Brief,
-    /// For an hour or more.
+    /// For an hour.
     Hour,
+    /// For 12 hours.
+    Long,
 }

@@ -42,6 +42,8 @@ pub struct Fleet(Arc<Inner>);
 
 struct Inner {
     store: Arc<dyn Store>,
+    /// False if it keeps only what must outlast a process: accounts, and limits over long periods.
+    shares_everything: bool,
     process: String,
     last_id: AtomicU64,
     is_beating: AtomicBool,
@@ -53,11 +55,21 @@ struct Inner {
 impl Fleet {
     /// A fleet on any store.
     pub fn new(store: impl Store) -> Self {
+        Self::on(Arc::new(store), true)
+    }
+
+    #[cfg(feature = "sqlite")]
+    pub(crate) fn for_lasting_state(store: impl Store) -> Self {
+        Self::on(Arc::new(store), false)
+    }
+
+    fn on(store: Arc<dyn Store>, shares_everything: bool) -> Self {
         // `fastrand` seeds itself from the clock, so two processes could draw the same id from it.
         let unique =
             std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id());
         let fleet = Self(Arc::new(Inner {
-            store: Arc::new(store),
+            store,
+            shares_everything,
             process: format!("{unique:x}"),
             last_id: AtomicU64::new(0),
             is_beating: AtomicBool::new(false),
@@ -103,7 +115,13 @@ impl Fleet {
 
     pub(crate) fn has_store_of(&self, other: &Self) -> bool {
         let identity = self.store().identity();
-        identity.is_some() && identity == other.store().identity()
+        identity.is_some()
+            && identity == other.store().identity()
+            && self.shares_everything() == other.shares_everything()
+    }
+
+    pub(crate) fn shares_everything(&self) -> bool {
+        self.0.shares_everything
     }
 
     pub(crate) fn store(&self) -> &dyn Store {
@@ -148,7 +166,7 @@ impl Fleet {
     /// Sends an update in the background, again and again for a minute if the store is away.
     pub(crate) fn tell<F>(&self, update: impl Fn(Arc<dyn Store>) -> F + Send + 'static)
     where
-        F: Future<Output = Result<(), BoxError>> + Send,
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
         self.tell_for(UPDATE_LIFE, update);
     }
@@ -159,8 +177,17 @@ impl Fleet {
         life: Duration,
         update: impl Fn(Arc<dyn Store>) -> F + Send + 'static,
     ) where
-        F: Future<Output = Result<(), BoxError>> + Send,
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
+        let mut begun = None;
+        if self.store().is_embedded() && self.is_connected() {
+            let mut first_try = Box::pin(update(self.0.store.clone()));
+            match first_try.as_mut().now_or_never() {
+                Some(Ok(())) => return,
+                Some(Err(_)) => {}
+                None => begun = Some(first_try),
+            }
+        }
         let Ok(runtime) = Handle::try_current() else {
             return;
         };
@@ -171,13 +198,16 @@ impl Fleet {
         runtime.spawn(async move {
             let since = Instant::now();
             while since.elapsed() < life {
-                if fleet.is_connected()
-                    && fleet
-                        .within(Duration::from_secs(1), update(fleet.0.store.clone()))
+                if fleet.is_connected() {
+                    let next_try = || Box::pin(update(fleet.0.store.clone()));
+                    let sending = begun.take().unwrap_or_else(next_try);
+                    if fleet
+                        .within(Duration::from_secs(1), sending)
                         .await
                         .is_some()
-                {
-                    break;
+                    {
+                        break;
+                    }
                 }
                 sleep(HEARTBEAT).await;
             }

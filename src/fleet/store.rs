@@ -7,11 +7,11 @@ use tower::BoxError;
 use crate::types::kind::Kind;
 use crate::types::target::Target;
 
-/// How long a concurrency lease lasts unless it is renewed, and so how long a killed process holds a slot.
+/// How long a lease or a hold counts as alive unless it is renewed, and so how long a killed process keeps others waiting.
 pub const LEASE: Duration = Duration::from_secs(6);
 
-/// An account's holds are waited for until this long after the last was taken. Those of a killed process
-/// never settle.
+/// A store that cannot tell whether a hold's process is alive should wait for an account's holds until this long after
+/// the last was taken.
 pub const HOLD_PATIENCE: Duration = Duration::from_secs(5 * 60);
 
 /// Even a pause of hours lets one call through this often, in case it was lifted. What that call is told
@@ -41,7 +41,13 @@ pub trait Store: Send + Sync + 'static {
         None
     }
 
-    /// Notes that a process is alive, and returns how many are.
+    /// Whether its methods begin their work when they are first polled, and finish it even if the runtime is shut down.
+    /// Updates are then started at once, so that a program need not [flush](super::Fleet::flush) them.
+    fn is_embedded(&self) -> bool {
+        false
+    }
+
+    /// Notes that a process is alive, and returns how many are. The ids of its holds begin with its name and a dash.
     async fn heartbeat(&self, process: &str) -> Result<u32, BoxError>;
 
     /// Reserves room on a target. It is asked again, with the same id, after each wait.
@@ -70,12 +76,23 @@ pub trait Store: Send + Sync + 'static {
     /// Replaces what was held, if anything was, with what was used.
     async fn spend(&self, id: &str, charges: &[Charge], used: &[u64]) -> Result<(), BoxError>;
 
+    /// Replaces a charge's amount, which was spent this long ago, with what was used. The default gives nothing back.
+    async fn correct(
+        &self,
+        id: &str,
+        charge: &Charge,
+        _ago: Duration,
+        used: u64,
+    ) -> Result<(), BoxError> {
+        let more = used.saturating_sub(charge.amount);
+        self.spend(id, std::slice::from_ref(charge), &[more]).await
+    }
+
     /// An account's total in its current period.
     async fn spent(&self, account: &str) -> Result<u64, BoxError>;
 
-    /// An account's total without its holds, if the last hold was taken within [`HOLD_PATIENCE`]. A call that
-    /// would fit on this total waits for the holds to settle, and is not refused. The default gives `None`,
-    /// so no call waits.
+    /// An account's total without the holds of processes that are alive. A call that would fit on this total waits
+    /// for those holds to settle, and is not refused. By default it is the whole total, so no call waits.
     async fn settled(&self, account: &str) -> Result<u64, BoxError> {
         self.spent(account).await
     }
@@ -154,8 +171,19 @@ pub struct Notice {
     pub open_for: Duration,
 }
 
+#[cfg(any(feature = "redis", feature = "sqlite"))]
+impl Notice {
+    /// `None` if it cannot be read, since a newer release in the same fleet may know kinds that this one does not.
+    pub(super) fn stored(text: &str, open_for: Duration) -> Option<Self> {
+        Some(Self {
+            open_for,
+            ..serde_json::from_str(text).ok()?
+        })
+    }
+}
+
 /// What one call may cost one budget's account, in tokens or in billionths of the currency.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Charge {
     /// Names the account. It holds no braces.
@@ -166,4 +194,24 @@ pub struct Charge {
     pub cap: u64,
     /// The total starts again this long after its first charge.
     pub period: Option<Duration>,
+    /// If its process dies, the hold may be lowered to this and `per_second` for the time that it ran, but not below the
+    /// account's dearest call.
+    pub if_lost: u64,
+    /// What the target can write in a second.
+    pub per_second: u64,
+}
+
+impl Charge {
+    /// A cap that no account reaches.
+    pub(crate) const NO_CAP: u64 = i64::MAX as u64;
+
+    pub(crate) fn fits(&self, total: u64) -> bool {
+        self.cap == Self::NO_CAP || total.saturating_add(self.amount) <= self.cap
+    }
+}
+
+/// The process that made an id.
+#[cfg(any(feature = "redis", feature = "sqlite"))]
+pub(super) fn process_of(id: &str) -> &str {
+    id.split('-').next().unwrap_or(id)
 }

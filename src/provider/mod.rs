@@ -202,6 +202,14 @@ impl Provider {
         self.preset.is_some_and(|preset| !preset.needs_key)
     }
 
+    /// The name of its preset, if that is a vendor's and so may have published prices.
+    #[cfg(feature = "config")]
+    pub(crate) fn hosted_preset(&self) -> Option<&'static str> {
+        self.preset
+            .filter(|preset| preset.needs_key)
+            .map(|preset| preset.name)
+    }
+
     /// Adds a header that this provider gets and no other does. Errors redact its value, like a key.
     pub fn header(mut self, name: &str, value: &str) -> Result<Self, ConfigError> {
         let mut value = HeaderValue::from_str(value).map_err(|_| {

@@ -273,6 +273,17 @@ impl StackLayer {
         }
     }
 
+    /// Keeps budgets' accounts in an SQLite file, and the limits of any target that has one over more than ten minutes.
+    /// They then hold from run to run, and for all processes that name the file.
+    #[cfg(feature = "sqlite")]
+    pub fn state(
+        self,
+        path: impl AsRef<std::path::Path>,
+    ) -> Result<Self, crate::types::config_error::ConfigError> {
+        let store = crate::fleet::sqlite::SqliteStore::open(path)?;
+        Ok(self.fleet(&Fleet::for_lasting_state(store)))
+    }
+
     /// Takes over another stack's circuits, queues, learned limits and accounts, wherever the target or the
     /// budget is the same. Call it after any layer is replaced or added. [`RunningStack`](crate::RunningStack) does it for you.
     ///

@@ -83,10 +83,10 @@ impl Rate {
 pub(crate) struct Bucket {
     pub rate: Rate,
     pub level: f64,
-    refilled_at: Instant,
+    pub refilled_at: Instant,
     /// After a burst is lowered: the use that no longer fits in the bucket, and when it would have been
     /// refilled. It counts again if the burst is raised before then.
-    hidden_use: Option<(f64, Instant)>,
+    pub hidden_use: Option<(f64, Instant)>,
 }
 
 impl Bucket {

@@ -2,6 +2,8 @@
 //!
 //! Most figures are the ratio of two running sums. In all of them, older answers count for less.
 
+use std::time::Duration;
+
 use super::usage::Usage;
 
 /// About how many answers are remembered.
@@ -24,12 +26,12 @@ impl Ratio {
         self.whole = self.whole * FADING + f64::from(whole);
     }
 
+    fn known(self) -> Option<f64> {
+        (self.whole > 0.0).then(|| self.part / self.whole)
+    }
+
     fn or(self, default: f64) -> f64 {
-        if self.whole > 0.0 {
-            self.part / self.whole
-        } else {
-            default
-        }
+        self.known().unwrap_or(default)
     }
 }
 
@@ -41,7 +43,7 @@ pub(crate) struct Typical {
     cache_writes: Ratio,
     hour_cache_writes: Ratio,
     output: Ratio,
-    longest_output: f64,
+    output_per_millisecond: Ratio,
     /// Above 1 where a model reasons without showing it.
     output_per_seen: Ratio,
 }
@@ -58,10 +60,20 @@ impl Typical {
         self.hour_cache_writes
             .add(usage.hour_cache_write, usage.input);
         self.output.add(usage.output, 1);
-        self.longest_output = (self.longest_output * FADING).max(usage.output.into());
         if output_seen > 0 {
             self.output_per_seen.add(usage.output, output_seen);
         }
+    }
+
+    /// An answer counts as taking a second at least, so that one from a cache makes no record.
+    pub(crate) fn learn_speed(&mut self, output: u32, took: Duration) {
+        let millis = u32::try_from(took.as_millis()).unwrap_or(u32::MAX);
+        self.output_per_millisecond.add(output, millis.max(1_000));
+    }
+
+    /// In tokens a second.
+    pub(crate) fn speed(&self) -> Option<f64> {
+        Some(1e3 * self.output_per_millisecond.known()?)
     }
 
     /// What to multiply a rough estimate of the input by.
@@ -99,14 +111,11 @@ impl Typical {
         self.output.or(FIRST_OUTPUT).round() as u32
     }
 
-    pub(crate) fn longest_output(&self) -> u32 {
-        self.longest_output as u32
-    }
-
-    /// The part of the usual output that is never shown.
-    pub(crate) fn hidden_output(&self) -> u32 {
-        let shown_share = 1.0 / self.output_per_seen.or(1.0).max(1.0);
-        (f64::from(self.output()) * (1.0 - shown_share)).round() as u32
+    /// The share of the output that is never shown. `None` until an answer has shown some.
+    pub(crate) fn hidden_share(&self) -> Option<f64> {
+        // Our count of what is seen is as far off as our count of the input.
+        let per_shown = self.output_per_seen.known()? / self.input_scale();
+        Some(1.0 - 1.0 / per_shown.max(1.0))
     }
 
     /// The output that was likely written, given how much was seen.

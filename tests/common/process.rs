@@ -109,7 +109,7 @@ pub struct Gateway {
     log: Arc<Mutex<String>>,
 }
 
-static GATEWAY: LazyLock<String> = LazyLock::new(|| build_example("gateway"));
+pub static GATEWAY: LazyLock<String> = LazyLock::new(|| build_example("gateway"));
 static BATCH: LazyLock<String> = LazyLock::new(|| build_example("batch"));
 
 /// Returns the path of the program.
@@ -168,6 +168,7 @@ impl Batch {
 
     pub fn command(&self) -> Command {
         let mut command = Command::new(&*BATCH);
+        command.env("XDG_STATE_HOME", &self.folder);
         for name in ["config", "input", "output"] {
             command.arg(format!("--{name}")).arg(self.folder.join(name));
         }
@@ -208,7 +209,13 @@ impl Gateway {
     pub fn start(config: &str, variables: &[(&str, &str)]) -> Self {
         let file = scratch().join("gateway.toml");
         std::fs::write(&file, config).unwrap();
+        Self::on_file(file, variables)
+    }
+
+    /// Its state is kept beside the file.
+    pub fn on_file(file: PathBuf, variables: &[(&str, &str)]) -> Self {
         let mut command = Command::new(&*GATEWAY);
+        command.env("XDG_STATE_HOME", file.parent().unwrap());
         command
             .arg("--config")
             .arg(&file)

@@ -1,29 +1,41 @@
-//! One suite for two clients that share their state: in process, and through Redis.
+//! One suite for two clients that share their state: in process, through Redis, and in an SQLite file.
+
+use std::path::PathBuf;
 
 use llm_tower::budget::Budget;
+use llm_tower::fleet::{Fleet, SqliteStore};
 
+use crate::common::process::scratch;
 use crate::common::redis::Redis;
 use crate::common::*;
 
 enum Sharing {
     InProcess,
     Through(Redis),
+    InFile(PathBuf),
 }
 
 impl Sharing {
-    async fn pair(&self, stack: StackLayer, provider: &ScriptedProvider) -> [ModelClient; 2] {
+    /// Another process's way to the store.
+    async fn join(&self) -> Option<Fleet> {
         match self {
-            Self::InProcess => [stack.clone(), stack],
-            Self::Through(redis) => [
-                stack.clone().fleet(&redis.join().await),
-                stack.fleet(&redis.join().await),
-            ],
+            Self::InProcess => None,
+            Self::Through(redis) => Some(redis.join().await),
+            Self::InFile(path) => Some(Fleet::new(SqliteStore::open(path).unwrap())),
         }
-        .map(|stack| stack.layer(provider.clone()))
+    }
+
+    async fn stack(&self, stack: StackLayer) -> StackLayer {
+        self.join().await.iter().fold(stack, StackLayer::fleet)
+    }
+
+    async fn pair(&self, stack: StackLayer, provider: &ScriptedProvider) -> [ModelClient; 2] {
+        let stacks = [self.stack(stack.clone()).await, self.stack(stack).await];
+        stacks.map(|stack| stack.layer(provider.clone()))
     }
 }
 
-macro_rules! on_both {
+macro_rules! everywhere {
     ($($name:ident),*) => {$(
         mod $name {
             use super::*;
@@ -31,6 +43,11 @@ macro_rules! on_both {
             #[tokio::test]
             async fn in_process() {
                 $name(Sharing::InProcess).await;
+            }
+
+            #[tokio::test]
+            async fn on_sqlite() {
+                $name(Sharing::InFile(scratch().join("llm.db"))).await;
             }
 
             #[tokio::test]
@@ -42,7 +59,7 @@ macro_rules! on_both {
     )*};
 }
 
-on_both!(
+everywhere!(
     requests,
     tokens,
     concurrency,
@@ -60,6 +77,8 @@ on_both!(
     waiting_holds_no_budget,
     waiting_for_holds,
     documents,
+    background_responses,
+    a_slow_calls_hold_is_waited_for,
     a_probe_replaces_a_pause
 );
 
@@ -140,7 +159,7 @@ async fn callers_who_hang_up(sharing: Sharing) {
     let [one, other] = sharing.pair(one_at_a_time(), &provider).await;
     let [third, fourth] = match &sharing {
         Sharing::InProcess => [one.clone(), other.clone()],
-        Sharing::Through(_) => sharing.pair(one_at_a_time(), &provider).await,
+        _ => sharing.pair(one_at_a_time(), &provider).await,
     };
     call(&one).await.unwrap();
     let mut waiting = Vec::new();
@@ -179,9 +198,9 @@ async fn setters_in_any_order(sharing: Sharing) {
             let shared = replace_layers(stack("abc"));
             move |()| shared.clone()
         }),
-        Sharing::Through(redis) => [
-            replace_layers(stack("abc").fleet(&redis.join().await)),
-            replace_layers(stack("abc").fleet(&redis.join().await)),
+        _ => [
+            replace_layers(sharing.stack(stack("abc")).await),
+            replace_layers(sharing.stack(stack("abc")).await),
         ],
     };
     let provider = primary([ok()])
@@ -347,6 +366,51 @@ async fn documents(sharing: Sharing) {
     assert_eq!(provider.calls("a"), 3);
 }
 
+async fn background_responses(sharing: Sharing) {
+    let stack = sharing
+        .stack(stack("a").budget(BudgetLayer::new([Budget::tokens("cap", 200_000)])))
+        .await;
+    let accounts = stack.accounts().unwrap();
+    let response = |status: &str, usage: Value| {
+        let response = json!({"id": "resp_1", "object": "response", "status": status, "output": [], "usage": usage});
+        Answer::raw(200, response.to_string())
+    };
+    let done = response(
+        "completed",
+        json!({"input_tokens": 100, "output_tokens": 9_000}),
+    );
+    let client = stack.layer(primary([
+        response("queued", Value::Null),
+        response("in_progress", Value::Null),
+        done,
+    ]));
+    let mut start =
+        request_to("a", json!({"background": true})).with_estimate(Estimate::exact(100));
+    *start.payload_mut().uri_mut() = "/v1/responses".parse().unwrap();
+    send(&client, start).await.unwrap();
+
+    for booked in [128_100.0, 9_100.0, 9_100.0] {
+        let poll = http::Request::get("/v1/responses/resp_1")
+            .body("".into())
+            .unwrap();
+        send(&client, ModelRequest::new(target("a"), poll))
+            .await
+            .unwrap();
+        assert!(stack.flush(secs(5)).await);
+        assert_eq!(accounts.spent("cap").await, Some(booked));
+    }
+}
+
+async fn a_slow_calls_hold_is_waited_for(sharing: Sharing) {
+    let provider = primary([using(10, 0).after(fleet::LEASE + secs(2)), ok()]);
+    let stack = StackLayer::new(route("a").probe(false))
+        .budget(BudgetLayer::new([Budget::tokens("cap", 100)]));
+    let [one, other] = sharing.pair(stack, &provider).await;
+    let _slow = start(&one, costing(80)).await;
+    eventually("it holds", async || provider.calls("a") == 1).await;
+    assert_eq!(served_by(send(&other, costing(80)).await), "a");
+}
+
 async fn a_probe_replaces_a_pause(sharing: Sharing) {
     let provider = primary([throttle(86_400), throttle(1), ok()]);
     let [one, other] = sharing.pair(stack("a"), &provider).await;
@@ -360,6 +424,14 @@ async fn a_probe_replaces_a_pause(sharing: Sharing) {
         Sharing::Through(redis) => {
             let key = redis.command(&["keys", "*buckets"]);
             redis.command(&["hset", key.trim(), "probe", "0"]);
+        }
+        Sharing::InFile(path) => {
+            let file = rusqlite::Connection::open(path).unwrap();
+            file.execute(
+                "UPDATE limits SET state = json_set(state, '$.probe_at', 0)",
+                [],
+            )
+            .unwrap();
         }
     }
     send(&other, request().with_max_attempts(1))

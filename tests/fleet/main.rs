@@ -7,6 +7,7 @@
 mod behaviour;
 #[path = "../common/mod.rs"]
 mod common;
+mod kills;
 mod outages;
 mod processes;
 mod promotion;

@@ -1,4 +1,4 @@
-//! What the first release left in Redis still counts.
+//! What earlier releases left in Redis still counts.
 
 use std::process::Command;
 use std::time::SystemTime;
@@ -9,13 +9,13 @@ use crate::common::process::{run, scratch};
 use crate::common::redis::Redis;
 use crate::common::*;
 
-fn restore(redis: &Redis) {
+fn restore(redis: &Redis, keys: &str) {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
     let as_of_now = |word: &str| match word.strip_prefix("now") {
         Some(offset) => (now + offset.parse::<i64>().unwrap()).to_string(),
         None => word.to_owned(),
     };
-    let words = include_str!("../stored/redis-keys.txt").split(' ');
+    let words = keys.split(' ');
     let words = words.map(|word| {
         word.split('\n')
             .map(as_of_now)
@@ -36,9 +36,14 @@ fn restore(redis: &Redis) {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn its_totals_limits_pauses_and_circuits_all_hold() {
+async fn totals_limits_pauses_and_circuits_all_hold() {
+    all_holds(include_str!("../stored/0.1.0/redis-keys.txt")).await;
+    all_holds(include_str!("../stored/0.2.0/redis-keys.txt")).await;
+}
+
+async fn all_holds(keys: &str) {
     let redis = Redis::start("").await;
-    restore(&redis);
+    restore(&redis, keys);
     let keyed = |model| target(model).with_credential("key-1");
     let budgets = BudgetLayer::new([
         Budget::tokens("total", 9_000),

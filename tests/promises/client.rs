@@ -15,13 +15,11 @@ use std::sync::Arc;
 use tokio::time::{Instant, sleep_until, timeout};
 use tower::{BoxError, Layer, ServiceBuilder, ServiceExt, service_fn};
 
-use crate::scenario::{Call, Cap, Errand, Payload, Scenario};
+use crate::scenario::{Call, Errand, INPUT_TOKENS, OUTPUT_TOKENS, Payload, Scenario};
 use crate::world::{Arrival, Reply, World};
 
 /// A call that is still waiting after this long never ends.
 const FOR_EVER: Duration = Duration::from_secs(30 * 86_400);
-const INPUT_TOKENS: u32 = 20;
-const OUTPUT_TOKENS: u32 = 30;
 
 #[derive(Debug)]
 pub enum Outcome {
@@ -117,13 +115,11 @@ fn limiter(scenario: &Scenario) -> RateLimitLayer {
 }
 
 fn budget(scenario: &Scenario) -> BudgetLayer {
-    let all_calls = scenario.calls.len() as u64 * u64::from(INPUT_TOKENS + OUTPUT_TOKENS);
-    let cap = match scenario.cap {
-        Cap::None => None,
-        Cap::Ample => Some(1 << 40),
-        Cap::Tight => Some(all_calls / 2),
-    };
-    BudgetLayer::new(cap.map(|tokens| Budget::tokens("cap", tokens)))
+    BudgetLayer::new(
+        scenario
+            .most_tokens()
+            .map(|tokens| Budget::tokens("cap", tokens)),
+    )
 }
 
 fn with_settings<P>(
@@ -164,11 +160,17 @@ fn http_client(scenario: &Scenario, world: Arc<World>, fleet: Option<&Fleet>) ->
         asked.map(move |reply| http_response(reply, body["stream"] == true))
     }));
     let Scenario {
-        streams, deadline, ..
+        streams,
+        deadline,
+        caps_output,
+        ..
     } = *scenario;
     Box::new(move |number, call| {
         let turn = json!({"role": "user", "content": format!("call {number}")});
-        let mut body = json!({"model": "chat", "stream": streams, "max_tokens": OUTPUT_TOKENS, "messages": [turn]});
+        let mut body = json!({"model": "chat", "stream": streams, "messages": [turn]});
+        if caps_output {
+            body["max_tokens"] = OUTPUT_TOKENS.into();
+        }
         match call.errand {
             Errand::None => {}
             Errand::Search => body["web_search_options"] = json!({}),
@@ -266,9 +268,11 @@ fn typed_client(
         asked.map(typed_reply)
     });
     let deadline = scenario.deadline;
+    let mut estimate = Estimate::exact(INPUT_TOKENS);
+    estimate.output_cap = scenario.caps_output.then_some(OUTPUT_TOKENS);
     let request = move |number, call: Call| {
         let request = ModelRequest::new(Target::route("chat"), Some(number))
-            .with_estimate(Estimate::exact(INPUT_TOKENS).with_output_cap(OUTPUT_TOKENS))
+            .with_estimate(estimate)
             .acting(call.errand == Errand::Act);
         with_settings(request, call, deadline)
     };

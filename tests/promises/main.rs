@@ -1,4 +1,4 @@
-//! Holds random stacks to the library's first four promises: Reach, Preference, Once and Progress.
+//! Holds random stacks to the library's first five promises: Reach, Preference, Once, Progress and Cap.
 //!
 //! A seed draws a [`Scenario`]. The [`world`] plays its providers and notes every request that reaches them, and the
 //! [`oracle`] judges each call from that record alone.
@@ -6,12 +6,12 @@
 //! `LLM_TOWER_SEEDS=20000` runs more seeds. `LLM_TOWER_SEEDS=7..8` runs one, and prints all that happened in it.
 
 mod client;
-#[cfg(feature = "redis")]
 #[path = "../common/mod.rs"]
 mod common;
 #[cfg(feature = "redis")]
 mod on_redis;
 mod oracle;
+mod restarts;
 mod scenario;
 mod world;
 

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::client::{Outcome, Record};
-use crate::scenario::{Call, Cap, Errand, Fault, Model, Payload, Scenario};
+use crate::scenario::{
+    Call, Cap, Errand, Fault, INPUT_TOKENS, Model, OUTPUT_TOKENS, Payload, Scenario,
+};
 use crate::world::{Arrival, Reply};
 
 /// A target may be taken for down for this long after its fault has ended, and until it has given a few answers.
@@ -70,7 +72,25 @@ pub fn judge(scenario: &Scenario, record: &Record, slack: f64) -> BTreeMap<&'sta
             }
         }
     }
+    if let Err(detail) = cap_holds(scenario, record) {
+        broken.insert("Cap", detail);
+    }
     broken
+}
+
+/// Counts the answers that were written. `restarts` judges what abandoned requests cost.
+fn cap_holds(scenario: &Scenario, record: &Record) -> Result<(), String> {
+    let one_call = u64::from(INPUT_TOKENS + OUTPUT_TOKENS);
+    let is_billed = |it: &&Arrival| it.call.is_some() && it.reply == Reply::Answer;
+    let billed = record.arrivals.iter().filter(is_billed);
+    let was_waited_for = |it: &&Arrival| it.was_replied;
+    let bill = billed.filter(was_waited_for).count() as u64 * one_call;
+    match scenario.most_tokens() {
+        Some(cap) if bill > cap + one_call => {
+            Err(format!("{bill} tokens were billed, on a cap of {cap}"))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn may_have_run(request: &Arrival) -> bool {

@@ -80,6 +80,8 @@ pub struct Scenario {
     pub races: bool,
     pub deadline: Option<f64>,
     pub cap: Cap,
+    /// Whether its requests say how long an answer may be.
+    pub caps_output: bool,
     pub calls: Vec<Call>,
 }
 
@@ -177,7 +179,21 @@ fn draw_calls(random: &mut Rng, start: f64) -> Vec<Call> {
     calls
 }
 
+/// What every answer uses.
+pub const INPUT_TOKENS: u32 = 20;
+pub const OUTPUT_TOKENS: u32 = 30;
+
 impl Scenario {
+    /// The budget, in tokens.
+    pub fn most_tokens(&self) -> Option<u64> {
+        let all_calls = self.calls.len() as u64 * u64::from(INPUT_TOKENS + OUTPUT_TOKENS);
+        match self.cap {
+            Cap::None => None,
+            Cap::Ample => Some(1 << 40),
+            Cap::Tight => Some(all_calls / 2),
+        }
+    }
+
     pub fn draw(seed: u64) -> Self {
         let random = &mut Rng::with_seed(seed);
         let start = if random.bool() { WARM_UP } else { 0.0 };
@@ -205,6 +221,7 @@ impl Scenario {
                 .choice([Cap::None, Cap::None, Cap::None, Cap::Ample, Cap::Tight])
                 .unwrap(),
             calls: draw_calls(random, start),
+            caps_output: chance(random, 0.7),
         }
     }
 }
@@ -216,13 +233,14 @@ impl fmt::Display for Scenario {
         }
         write!(
             f,
-            "steps {:?}, {:?}, streams {}, races {}, deadline {:.1?}, cap {:?}, {} calls",
+            "steps {:?}, {:?}, streams {}, races {}, deadline {:.1?}, cap {:?}, caps output {}, {} calls",
             self.steps,
             self.payload,
             self.streams,
             self.races,
             self.deadline,
             self.cap,
+            self.caps_output,
             self.calls.len()
         )
     }

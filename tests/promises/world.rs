@@ -29,6 +29,7 @@ pub struct Arrival {
     pub reply: Reply,
     /// When the reply began, or the client gave up on it.
     pub ended: f64,
+    pub was_replied: bool,
 }
 
 pub struct World {
@@ -79,12 +80,13 @@ impl World {
             Some((_, Fault::Hang(share))) if draw < *share => Reply::Nothing,
             Some((_, Fault::Hang(_))) | None => Reply::Answer,
         };
-        let _open = self.note(Arrival {
+        let open = self.note(Arrival {
             call,
             model,
             at,
             reply,
             ended: f64::INFINITY,
+            was_replied: false,
         });
         let time = match (reply, call) {
             (Reply::Nothing, _) => return std::future::pending().await,
@@ -93,6 +95,7 @@ impl World {
             _ => ERROR_TIME,
         };
         sleep(Duration::from_secs_f64(time)).await;
+        self.arrivals.lock().unwrap()[open.1].was_replied = true;
         reply
     }
 

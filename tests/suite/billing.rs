@@ -141,11 +141,13 @@ async fn streams_that_are_cancelled_at_their_first_word_do_not_use_up_their_caps
 async fn an_attempt_that_breaks_or_loses_a_race_costs_what_its_target_usually_writes() {
     for failure in [Answer::reset().after(secs(1)), Answer::silence()] {
         let stack = capped_at(5.0, "ab");
-        let client = stack.layer(primary([using(0, 1_000), failure]).script("b", [using(1, 0)]));
+        let provider =
+            primary([using(0, 1_000).after(secs(20)), failure]).script("b", [using(1, 0)]);
+        let client = stack.layer(provider.clone());
         let capped = || request().with_estimate(Estimate::exact(0).with_output_cap(64_000));
         send(&client, capped()).await.unwrap();
-        let response = send(&client, capped().with_timeout(secs(8))).await.unwrap();
-        let answers_charged = 1 + response.attempts().len();
+        send(&client, capped().with_timeout(secs(8))).await.unwrap();
+        let answers_charged = provider.calls("a");
         assert_eq!(
             (spent(&stack).await * 1e3).round(),
             15.0 * answers_charged as f64
@@ -323,7 +325,7 @@ async fn input_of_unknown_size_passes_a_cap_by_one_call_at_most_and_is_not_slowe
         content(json!({"document": {"format": "pdf"}})),
         json!({"tools": [{"type": "web_search"}]}),
     ] {
-        for (cap, served, seconds) in [(1.0, 3, 3), (100.0, 30, 1)] {
+        for (cap, served, seconds) in [(1.0, 3, 3), (200.0, 30, 1)] {
             let client = capped_at(cap, "a").layer(primary([using(130_000, 0).after(secs(1))]));
             let began = Instant::now();
             let outcomes =

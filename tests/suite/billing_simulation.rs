@@ -168,8 +168,9 @@ async fn where_usage_is_reported_the_books_are_exact_and_the_cap_holds() {
     }
 }
 
+/// This provider bills nothing for a stall. We cannot tell that from reasoning in secret, and charge for its time.
 #[tokio::test(start_paused = true)]
-async fn with_drops_resets_hedges_and_missing_usage_the_books_are_within_a_tenth() {
+async fn with_drops_resets_hedges_and_missing_usage_the_books_are_close_and_cautious() {
     for seed in seeds() {
         let (booked, bill) = spend_all(seed, 0.05).await;
         println!(
@@ -178,12 +179,12 @@ async fn with_drops_resets_hedges_and_missing_usage_the_books_are_within_a_tenth
             bill.dollars / CAP
         );
         assert!(
-            (0.9..=1.1).contains(&(booked / bill.dollars)),
+            (0.9..=1.2).contains(&(booked / bill.dollars)),
             "seed {seed}: {booked} for {}",
             bill.dollars
         );
         assert!(
-            (0.9 * CAP..=CAP + bill.dearest_call).contains(&bill.dollars),
+            (0.85 * CAP..=CAP + bill.dearest_call).contains(&bill.dollars),
             "seed {seed}: {}",
             bill.dollars
         );

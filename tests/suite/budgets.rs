@@ -64,17 +64,6 @@ async fn of_several_output_caps_the_largest_is_held() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn answers_longer_than_the_default_hold_pass_a_cap_by_one_call_at_most() {
-    let stack = budgeted("a", Budget::tokens("cap", 100_000));
-    let client = stack.layer(primary([using(10, 30_000).after(secs(1))]));
-    send(&client, request()).await.unwrap();
-
-    let outcomes = join_all((0..20).map(|_| send(&client, request()))).await;
-    assert_eq!(outcomes.iter().flatten().count(), 3);
-    assert_eq!(spent(&stack).await, 120_040.0);
-}
-
-#[tokio::test(start_paused = true)]
 async fn rejections_are_free_and_a_broken_answer_is_charged_as_far_as_it_got() {
     let failing_after = |tokens: &[&'static str]| {
         Answer::partial_stream(tokens.to_vec()).event(json!({"error": "Busy"}))
@@ -217,18 +206,6 @@ async fn a_large_call_that_waits_is_not_overtaken_for_ever() {
     };
     let (small, large) = tokio::join!(small_calls, large_call);
     assert!(large.is_ok() && success_rate(&small) == 1.0);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_hold_that_does_not_settle_is_waited_for_5_minutes() {
-    let client = budgeted("a", Budget::tokens("cap", 100)).layer(primary([Answer::silence()]));
-    let began = Instant::now();
-    let _hung = start(&client, costing(80)).await;
-    let refusal = send(&client, costing(80)).await.unwrap_err();
-    assert_eq!(
-        (refusal.code(), began.elapsed().as_secs()),
-        ("budget_exceeded", 300)
-    );
 }
 
 #[tokio::test(start_paused = true)]

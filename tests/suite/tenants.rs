@@ -298,6 +298,7 @@ async fn a_summary_needs_no_slot_or_key_of_its_own() {
     let terms = |_: &str| {
         Terms::default()
             .concurrency(1)
+            .allow_operator_keys()
             .key("own", "key-tenant")
             .unwrap()
     };
@@ -319,11 +320,50 @@ async fn a_deciders_request_for_another_provider_than_the_tenants_passes_a_stack
     let fallback = FallbackLayer::new(Route::new([operators("acme", "a"), operators("own", "b")]));
     let decider = decision::Decider::new(RetryPolicy::default(), fallback, "chat");
     let mut request = request().with_tenant("own");
-    let terms = Terms::default().key("own", "key-tenant").unwrap();
+    let terms = Terms::default()
+        .allow_operator_keys()
+        .key("own", "key-tenant")
+        .unwrap();
     request.extensions_mut().insert(Arc::new(terms));
     let client = StackLayer::default().layer(primary([ok()]));
     assert_eq!(
         served_by(send(&client, decider.first(&request, 0.0).unwrap()).await),
         "a"
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tenant_with_a_key_spends_the_operators_only_if_its_terms_allow_that() {
+    let terms = |tenant: &str| {
+        let terms = Terms::default().key("own", "key-tenant").unwrap();
+        if tenant == "allowed" {
+            terms.allow_operator_keys()
+        } else {
+            terms
+        }
+    };
+    let routes = Routes::default()
+        .route(
+            "chat",
+            Route::new([operators("own", "a"), operators("acme", "b")]),
+        )
+        .route("other", Route::new([operators("acme", "b")]));
+    let provider = primary([status(401)]);
+    let client = with_terms(StackLayer::new(routes), terms).layer(provider.clone());
+    let ask = |route, tenant| {
+        let mut request = request().with_tenant(tenant);
+        request.set_target(Target::route(route));
+        send(&client, request)
+    };
+
+    assert_eq!(
+        ask("chat", "plain").await.unwrap_err().status().unwrap(),
+        401
+    );
+    assert_eq!(
+        ask("other", "plain").await.unwrap_err().code(),
+        "no_tenant_key"
+    );
+    assert_eq!(provider.calls("b"), 0);
+    assert_eq!(served_by(ask("chat", "allowed").await), "b");
 }

@@ -14,6 +14,9 @@ pub(crate) struct Document<'a> {
     pub usage: Json<'a>,
     pub usage_metadata: Json<'a>,
     pub x_groq: Json<'a>,
+    pub service_tier: Json<'a>,
+    pub tool_usage: Json<'a>,
+    pub model_version: Json<'a>,
     /// `"choices": null` is an answer with no choices, not a body of another shape.
     pub choices: Option<Vec<Choice<'a>>>,
     pub prompt_feedback: Json<'a>,
@@ -63,6 +66,9 @@ impl<'a> Document<'a> {
             "usage" => &mut self.usage,
             "usageMetadata" => &mut self.usage_metadata,
             "x_groq" => &mut self.x_groq,
+            "service_tier" | "serviceTier" => &mut self.service_tier,
+            "tool_usage" => &mut self.tool_usage,
+            "modelVersion" => &mut self.model_version,
             "promptFeedback" => &mut self.prompt_feedback,
             "stop_reason" | "stopReason" | "done_reason" | "finish_reason" | "stop_type" => {
                 &mut self.stop_reason
@@ -111,6 +117,7 @@ pub(crate) struct Choice<'a> {
     pub finish_reason: Json<'a>,
     pub native_finish_reason: Json<'a>,
     pub stop_reason: Json<'a>,
+    pub grounding: Json<'a>,
     pub error: Json<'a>,
 }
 
@@ -132,6 +139,7 @@ impl<'a> Choice<'a> {
             "finish_reason" | "finishReason" => &mut self.finish_reason,
             "native_finish_reason" => &mut self.native_finish_reason,
             "stop_reason" => &mut self.stop_reason,
+            "groundingMetadata" => &mut self.grounding,
             "error" => &mut self.error,
             _ => return,
         };

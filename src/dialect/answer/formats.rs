@@ -2,6 +2,7 @@
 
 use super::document::{Choice, Document, Message};
 use super::summary::{Fault, Shape, Summary, is_keep_alive};
+use super::surcharges;
 use super::usage::Counts;
 use crate::dialect::errors::rules::codes::FINISH_REASONS;
 use crate::dialect::json::view::Json;
@@ -42,6 +43,9 @@ impl Summary {
             if counts.usage().is_some() || summary.counts.usage().is_none() {
                 summary.counts.update(counts);
             }
+        }
+        if summary.counts != Counts::default() {
+            summary.counts.add_details(surcharges::of(document));
         }
         summary.is_record = document.id.or(document.object).is_present();
         summary.read_body(document, event_name);
@@ -307,6 +311,7 @@ impl Summary {
     fn read_last_response(&mut self, name: &str, event: &Document<'_>) {
         let response = Document::of(&event.response.fields());
         self.counts.update(Counts::read(response.usage));
+        self.counts.add_details(surcharges::of(&response));
         self.read_response(&response);
         // A refusal was streamed as content, and is then part of the answer.
         self.fault

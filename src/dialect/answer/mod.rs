@@ -9,4 +9,5 @@ pub(crate) mod read;
 pub(crate) mod reader;
 pub(crate) mod shortcut;
 pub(crate) mod summary;
+mod surcharges;
 pub(crate) mod usage;

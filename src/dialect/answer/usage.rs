@@ -14,8 +14,9 @@ pub(crate) struct Counts {
     is_cache_apart: bool,
     cache_reads: Option<u32>,
     cache_writes: Option<u32>,
-    hour_cache_writes: Option<u32>,
     reasoning: Option<u32>,
+    /// What else bears on the price. The counts above take the place of its own.
+    details: Usage,
     /// Passes that are billed and lie outside the other counts, such as Anthropic's compaction.
     extra_passes: Option<Usage>,
     nano_usd: Option<u64>,
@@ -64,8 +65,9 @@ impl Counts {
                 && (reads_in_input.is_none() || reads_apart.is_some()),
             cache_reads: reads_in_input.or(reads_apart),
             cache_writes: count(fields, |keys| keys.cache_writes),
-            hour_cache_writes: Format::descriptors()
-                .find_map(|format| (format.usage.hour_cache_writes)(fields)),
+            details: Format::descriptors()
+                .map(|format| (format.usage.details)(fields))
+                .fold(Usage::default(), Usage::or_more),
             reasoning: count(fields, |keys| keys.reasoning),
             extra_passes: None,
             nano_usd: None,
@@ -94,11 +96,16 @@ impl Counts {
             },
             cache_reads: latest(newer.cache_reads, self.cache_reads),
             cache_writes: latest(newer.cache_writes, self.cache_writes),
-            hour_cache_writes: latest(newer.hour_cache_writes, self.hour_cache_writes),
+            details: self.details.or_more(newer.details),
             reasoning: latest(newer.reasoning, self.reasoning),
             extra_passes: newer.extra_passes.or(self.extra_passes),
             nano_usd: newer.nano_usd.or(self.nano_usd),
         };
+    }
+
+    /// Takes in what the answer says beside its usage.
+    pub(crate) fn add_details(&mut self, details: Usage) {
+        self.details = self.details.or_more(details);
     }
 
     fn whole_input(&self) -> u32 {
@@ -113,16 +120,25 @@ impl Counts {
         let input = self.whole_input();
         let cached_input = self.cache_reads.unwrap_or(0).min(input);
         let cache_write = self.cache_writes.unwrap_or(0).min(input - cached_input);
+        let output = self.output.unwrap_or(0);
+        let details = self.details;
         let own = Usage {
+            input,
+            output,
             cached_input,
             cache_write,
-            hour_cache_write: self.hour_cache_writes.unwrap_or(0).min(cache_write),
-            reasoning: self.reasoning.min(self.output).unwrap_or(0),
+            hour_cache_write: details.hour_cache_write.min(cache_write),
+            long_cache_write: details.long_cache_write.min(cache_write),
+            reasoning: self.reasoning.unwrap_or(0).min(output),
+            audio_input: details.audio_input.min(input),
+            image_input: details.image_input.min(input),
+            audio_output: details.audio_output.min(output),
+            image_output: details.image_output.min(output),
             stated_nano_usd: self.nano_usd,
-            ..Usage::new(input, self.output.unwrap_or(0))
+            ..details
         };
         let usage = own.plus(self.extra_passes.unwrap_or_default());
-        (usage.total() > 0).then_some(usage)
+        (usage.total() > 0 || usage.audio_seconds > 0).then_some(usage)
     }
 }
 
@@ -133,7 +149,7 @@ impl From<Usage> for Counts {
             output: Some(usage.output),
             cache_reads: Some(usage.cached_input),
             cache_writes: Some(usage.cache_write),
-            hour_cache_writes: Some(usage.hour_cache_write),
+            details: usage,
             reasoning: Some(usage.reasoning),
             nano_usd: usage.stated_nano_usd,
             ..Self::default()
@@ -141,19 +157,19 @@ impl From<Usage> for Counts {
     }
 }
 
-/// The usage of passes that Anthropic bills but leaves out of its totals: all those whose type is not
-/// `message`.
+/// The usage of passes that Anthropic bills but leaves out of its totals. Those count only the passes of the model
+/// that answered, and so not a compaction, an advisor or a model that declined.
 fn extra_passes(fields: &Fields<'_>) -> Option<Usage> {
-    let passes = fields
-        .get("iterations")
-        .items()
-        .into_iter()
-        .map(Json::fields);
-    let extra =
-        passes.filter(|pass| !matches!(pass.get("type").word(), "message" | "fallback_message"));
-    extra
-        .filter_map(|pass| usage_of_pass(&pass))
-        .reduce(Usage::plus)
+    let passes = fields.get("iterations").objects()?;
+    let last_message = passes
+        .iter()
+        .rfind(|pass| matches!(pass.get("type").word(), "message" | "fallback_message"));
+    let is_in_totals = |pass: &Fields<'_>| {
+        let is_alike = |last: &Fields<'_>, key| pass.get(key).word() == last.get(key).word();
+        last_message.is_some_and(|last| is_alike(last, "type") && is_alike(last, "model"))
+    };
+    let extra = passes.iter().filter(|pass| !is_in_totals(pass));
+    extra.filter_map(usage_of_pass).reduce(Usage::plus)
 }
 
 fn usage_of_pass(pass: &Fields<'_>) -> Option<Usage> {

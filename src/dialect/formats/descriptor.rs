@@ -6,7 +6,6 @@
 use http::StatusCode;
 use regex::bytes::Regex;
 
-#[cfg(feature = "translate")]
 use super::codec::Codec;
 use super::effort::EffortKeys;
 use crate::dialect::json::tree::{Node, field};
@@ -14,6 +13,8 @@ use crate::dialect::json::view::{Fields, Json, Path};
 use crate::dialect::neutral::answer::AnswerReader;
 use crate::dialect::stream::framing::Framing;
 use crate::dialect::stream::splice::Splicer;
+#[cfg(feature = "translate")]
+use crate::types::usage::{Tier, Usage};
 
 pub(crate) struct Descriptor {
     pub wire: Wire,
@@ -61,6 +62,8 @@ pub(crate) struct RequestKeys {
     pub output_cap: &'static [Path],
     pub choices: &'static [Path],
     pub stop: &'static [Path],
+    /// Reads the tier of service that it asks for.
+    pub tier: fn(&Fields<'_>) -> Option<Tier>,
     /// Fields that ask for an answer in JSON, if their value has that word.
     pub output_format: &'static [Path],
     /// An object with a `budget_tokens` that must stay below the output cap.
@@ -157,10 +160,11 @@ pub(crate) struct UsageKeys {
     pub cache_reads_in_input: &'static [Path],
     pub cache_reads_apart: &'static [Path],
     pub cache_writes: &'static [Path],
-    pub hour_cache_writes: fn(&Fields<'_>) -> Option<u32>,
     pub output: &'static [Path],
     pub reasoning: &'static [Path],
     pub total: &'static [Path],
+    /// Reads what else it has that bears on the price, such as long-lived cache writes, audio and searches.
+    pub details: fn(&Fields<'_>) -> Usage,
 }
 
 /// Writes a failure as the format's clients expect it.

@@ -107,6 +107,10 @@ impl<'a> Json<'a> {
         self.number().map(|number| number as u32)
     }
 
+    pub(crate) fn count_or_zero(self) -> u32 {
+        self.count().unwrap_or(0)
+    }
+
     /// A number of zero or more, even if it is quoted.
     pub(crate) fn number(self) -> Option<f64> {
         let number: f64 = self.0.trim_matches('"').parse().ok()?;

@@ -37,7 +37,10 @@ pub(crate) struct Scan {
     stream: bool,
     /// It only warms a cache, or has a stop sequence that can end an answer before its first character.
     pub allows_empty: bool,
+    /// For all of its prompts together.
     pub choices: u32,
+    /// The same, with those that the provider writes only to choose the best.
+    pub billed_answers: u32,
     pub is_background: bool,
     /// It says which providers may see its prompt.
     pub restricts_providers: bool,
@@ -117,6 +120,9 @@ impl Scan {
         let choices = values(|keys| keys.choices)
             .filter_map(Json::count)
             .fold(1, u32::max);
+        let prompts = prompts(fields.get("prompt"));
+        let candidates = choices.max(fields.get("best_of").count_or_zero());
+        let billed_answers = candidates.saturating_mul(prompts);
         let mut stops = values(|keys| keys.stop).chain([fields.at(OLLAMA_STOP)]);
         let has_stop = stops.any(|stop| stop.is_present() && stop.raw() != "[]");
         let prewarms = fields
@@ -130,10 +136,11 @@ impl Scan {
             repeats_key: fields.repeats_key,
             stream: fields.get("stream").raw() == "true",
             allows_empty: prewarms || output_cap == Some(0) || has_stop,
-            choices,
+            choices: choices.saturating_mul(prompts),
+            billed_answers,
             is_background: fields.get("background").raw() == "true",
             restricts_providers: restricts_providers(fields.get("provider")),
-            output_cap: output_cap.map(|cap| cap.saturating_mul(choices)),
+            output_cap: output_cap.map(|cap| cap.saturating_mul(billed_answers)),
             plain: outline.is_plain().then(|| Plain::of(outline, body)),
             body: body.clone(),
         }
@@ -238,6 +245,13 @@ impl Scan {
             ..Estimate::rough(tokens)
         }
     }
+}
+
+/// Completions takes a list of prompts. A list of numbers is one prompt's tokens.
+fn prompts(prompt: Json<'_>) -> u32 {
+    let listed = prompt.items().into_iter();
+    let prompts = listed.filter(|item| item.is_text() || item.is_list());
+    prompts.count().max(1) as u32
 }
 
 /// Whether it asks for a stream, in its body or, as Gemini and Bedrock do, by its path.

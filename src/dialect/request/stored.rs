@@ -11,6 +11,7 @@ use crate::dialect::formats::endpoint::Endpoint;
 use crate::dialect::formats::format::Format;
 use crate::dialect::json::structure;
 use crate::dialect::json::structure::Text;
+use crate::dialect::json::view::Fields;
 use crate::dialect::json::view::{Json, Path, is_key};
 use crate::types::payload::HttpRequest;
 use crate::util::text::pattern;
@@ -179,6 +180,13 @@ fn items_without_content(body: Json<'_>) -> impl Iterator<Item = (&'static str, 
             None => is_encrypted.then(|| ("compaction", item.get("id").word())),
         }
     })
+}
+
+/// The id of a whole response, or of the one that an event is about.
+pub(crate) fn response_id_in(answer: &[u8]) -> Option<&str> {
+    let fields = Fields::parse(str::from_utf8(answer).ok()?).ok()?;
+    let id = fields.get("response").get("id").or(fields.get("id"));
+    Some(id.word()).filter(|id| (1..=512).contains(&id.len()))
 }
 
 /// The ids of stored state that a good answer or event names.

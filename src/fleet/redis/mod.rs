@@ -4,6 +4,8 @@ mod link;
 
 use std::fmt;
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -14,8 +16,8 @@ use tower::BoxError;
 
 use self::link::Link;
 use crate::fleet::store::{
-    Admission, Charge, Claim, HEADROOM, HOLD_PATIENCE, LEASE, Levels, Notice, PROBE_INTERVAL,
-    REPORT_LIFE, Settlement, Store,
+    Admission, Charge, Claim, HEADROOM, LEASE, Levels, Notice, PROBE_INTERVAL, REPORT_LIFE,
+    Settlement, Store, process_of,
 };
 use crate::types::config_error::ConfigError;
 use crate::types::target::{escape, fingerprint};
@@ -43,6 +45,8 @@ pub struct RedisStore {
     prefix: String,
     /// Settlements whose replies have arrived. The next ones tell Redis so, and it forgets these sooner.
     answered: Mutex<Vec<String>>,
+    /// Whether it has taken holds, which its heartbeats must then keep alive.
+    has_held: AtomicBool,
 }
 
 impl RedisStore {
@@ -57,6 +61,7 @@ impl RedisStore {
             url_fingerprint: fingerprint(url.trim().as_bytes()),
             prefix: "llm-tower".to_owned(),
             answered: Mutex::default(),
+            has_held: AtomicBool::new(false),
         })
     }
 
@@ -123,15 +128,23 @@ impl RedisStore {
             .iter()
             .map(|charge| format!("account:{}", charge.account))
             .collect();
-        let names: Vec<&str> = ["holds", "settled"]
+        let names: Vec<&str> = ["holders", "settled"]
             .into_iter()
             .chain(accounts.iter().map(String::as_str))
             .collect();
-        call["charges"] = charges
-            .iter()
-            .map(|it| json!([it.amount, it.cap, it.period.map_or(0, millis)]))
-            .collect();
-        call["patience"] = millis(HOLD_PATIENCE).into();
+        let described = |charge: &Charge| {
+            let Charge {
+                amount,
+                cap,
+                if_lost,
+                per_second,
+                ..
+            } = charge;
+            let period = charge.period.map_or(0, millis);
+            json!({"amount": amount, "cap": cap, "period": period, "if_lost": if_lost, "per_second": per_second})
+        };
+        call["charges"] = charges.iter().map(described).collect();
+        call["lease"] = millis(LEASE).into();
         self.link
             .run(&self.invoke(&BUDGETS, "budgets", &names, &call))
             .await
@@ -140,11 +153,22 @@ impl RedisStore {
     async fn read_account(&self, op: &str, account: &str) -> Result<u64, BoxError> {
         let nothing = Charge {
             account: account.to_owned(),
-            amount: 0,
-            cap: 0,
-            period: None,
+            ..Charge::default()
         };
         self.budgets(&[nothing], json!({"op": op})).await
+    }
+
+    async fn settle_once(
+        &self,
+        id: &str,
+        charges: &[Charge],
+        mut call: serde_json::Value,
+    ) -> Result<(), BoxError> {
+        call["id"] = id.into();
+        call["answered"] = self.take_answered().into();
+        self.budgets::<()>(charges, call).await?;
+        self.answered.lock().push(id.to_owned());
+        Ok(())
     }
 
     fn take_answered(&self) -> Vec<String> {
@@ -179,8 +203,15 @@ impl Store for RedisStore {
     }
 
     async fn heartbeat(&self, process: &str) -> Result<u32, BoxError> {
-        self.roster(json!({"op": "heartbeat", "process": process}))
-            .await
+        let beat = json!({"op": "heartbeat", "process": process});
+        if !self.has_held.load(Relaxed) {
+            return self.roster(beat).await;
+        }
+        // The holds are in another hash slot than the roster.
+        let both =
+            futures_util::future::try_join(self.roster(beat.clone()), self.budgets(&[], beat));
+        let (processes, ()) = both.await?;
+        Ok(processes)
     }
 
     async fn reserve(&self, claim: &Claim) -> Result<Admission, BoxError> {
@@ -224,25 +255,31 @@ impl Store for RedisStore {
 
     async fn open_circuits(&self) -> Result<Vec<Notice>, BoxError> {
         let open: Vec<(String, u64)> = self.roster(json!({"op": "circuits"})).await?;
-        // A newer release in the same fleet may know kinds that this one does not.
-        let read = |(text, left): (String, u64)| {
-            Some(Notice {
-                open_for: Duration::from_millis(left),
-                ..serde_json::from_str(&text).ok()?
-            })
-        };
+        let read = |(text, left): (String, u64)| Notice::stored(&text, Duration::from_millis(left));
         Ok(open.into_iter().filter_map(read).collect())
     }
 
     async fn hold(&self, id: &str, charges: &[Charge]) -> Result<Option<usize>, BoxError> {
-        self.budgets(charges, json!({"op": "hold", "id": id})).await
+        self.has_held.store(true, Relaxed);
+        let call = json!({"op": "hold", "id": id, "process": process_of(id)});
+        self.budgets(charges, call).await
     }
 
     async fn spend(&self, id: &str, charges: &[Charge], used: &[u64]) -> Result<(), BoxError> {
-        let call = json!({"op": "spend", "id": id, "used": used, "answered": self.take_answered()});
-        self.budgets::<()>(charges, call).await?;
-        self.answered.lock().push(id.to_owned());
-        Ok(())
+        self.settle_once(id, charges, json!({"op": "spend", "used": used}))
+            .await
+    }
+
+    async fn correct(
+        &self,
+        id: &str,
+        charge: &Charge,
+        ago: Duration,
+        used: u64,
+    ) -> Result<(), BoxError> {
+        let call = json!({"op": "correct", "used": [used], "ago": millis(ago)});
+        self.settle_once(id, std::slice::from_ref(charge), call)
+            .await
     }
 
     async fn spent(&self, account: &str) -> Result<u64, BoxError> {

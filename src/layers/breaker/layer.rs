@@ -106,7 +106,7 @@ impl CircuitBreakerLayer {
     /// Shares open circuits with other processes.
     #[must_use]
     pub fn fleet(self, fleet: &Fleet) -> Self {
-        self.with(|settings| settings.fleet = Some(fleet.clone()))
+        self.with(|settings| settings.fleet = Some(fleet.clone()).filter(Fleet::shares_everything))
     }
 
     pub(crate) fn has_fleet(&self) -> bool {

@@ -6,13 +6,13 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::hold::{Hold, Obstacle};
-use super::shared::Shared;
-use super::waiting::{MAX_WAITING, Place};
+use super::shared::{Shared, unavailable};
+use super::waiting::{LineKey, MAX_WAITING, Place};
 use crate::call::request::ModelRequest;
+use crate::call::state::Call;
 use crate::call::view::Billing;
 use crate::types::error::ModelError;
 use crate::types::facts::Resume;
-use crate::types::kind::Kind;
 use crate::util::live_map::MAX_LIVE_ENTRIES;
 
 /// How long a call waits for a fleet's store that is away.
@@ -29,19 +29,15 @@ pub(super) async fn admit<P: 'static>(
     request: &mut ModelRequest<P>,
     billing: Billing,
 ) -> Result<Hold, ModelError> {
-    let target = request.target();
-    if let Some(budget) = shared.lacks_price(target) {
-        return Err(unavailable(format!(
-            "the budget `{budget}` counts money, and {target} has no valid price"
-        )));
-    }
     if let Some(budget) = request.terms().and_then(|terms| shared.lacks_budget(terms)) {
         return Err(unavailable(format!(
             "the tenant has a cap for `{budget}`, which is no budget per tenant"
         )));
     }
     let mut applicant = Applicant {
-        hold: Hold::new(shared.clone(), request, billing),
+        hold: Hold::new(shared.clone(), request, billing)?,
+        call: request.call().clone(),
+        is_new_call: request.call().attempts_sent() == 0,
         shared,
         place: None,
         waiting_since: Instant::now(),
@@ -56,12 +52,15 @@ pub(super) async fn admit<P: 'static>(
     if default_deadline_waits.is_some() {
         request.attempt().clone().unpark().await;
     }
+    applicant.hold.start(request);
     Ok(applicant.hold)
 }
 
 struct Applicant {
     shared: Arc<Shared>,
     hold: Hold,
+    call: Call,
+    is_new_call: bool,
     /// Set once it is first in an account's line.
     place: Option<Place>,
     waiting_since: Instant,
@@ -70,14 +69,22 @@ struct Applicant {
 
 impl Applicant {
     async fn try_take(&mut self) -> Result<(), Obstacle> {
-        if self.place.is_none() {
-            // A small call does not overtake, or a large one might never fit.
-            let has_line = |account| self.shared.waiting.has_line(account);
-            if let Some(entry) = self.hold.accounts().position(has_line) {
-                return Err(Obstacle::Full(entry));
-            }
+        let first_behind = self
+            .hold
+            .accounts()
+            .position(|account| self.is_behind_others(account));
+        match first_behind {
+            Some(entry) => Err(Obstacle::Full(entry)),
+            None => self.hold.try_take().await,
         }
-        self.hold.try_take().await
+    }
+
+    /// A small call does not overtake, or a large one might never fit.
+    fn is_behind_others(&self, account: &str) -> bool {
+        let has_line = |is_for_new_calls| self.shared.waiting.has_line(account, is_for_new_calls);
+        let is_behind_equals = self.place.is_none() && has_line(self.is_new_call);
+        let is_behind_older = self.is_new_call && has_line(false);
+        !self.call.is_probe() && (is_behind_equals || is_behind_older)
     }
 
     /// Returns when it is worth trying again, and fails if it never will be.
@@ -92,16 +99,21 @@ impl Applicant {
     }
 
     async fn wait_for_room(&mut self, entry: usize) -> Result<(), ModelError> {
-        if self.hold.fits_once_settled(entry).await == Some(false) {
+        let is_second = self.call.has_request_in_flight();
+        if self.hold.fits_once_settled(entry, is_second).await == Some(false) {
             return Err(self.hold.shortfall(entry));
         }
         self.store_away_since = None;
-        let account = self.hold.account(entry);
-        if self
-            .place
-            .as_ref()
-            .is_some_and(|place| place.account == account)
-        {
+        if self.call.is_probe() {
+            // The holds in its way may be those of the very calls that wait for its answer.
+            self.hold.lift_cap(entry);
+            return Ok(());
+        }
+        let line = LineKey {
+            account: self.hold.account(entry).to_owned(),
+            is_for_new_calls: self.is_new_call,
+        };
+        if self.place.as_ref().is_some_and(|place| place.line == line) {
             self.pause().await;
             return Ok(());
         }
@@ -109,7 +121,7 @@ impl Applicant {
         // would deadlock.
         self.place = None;
         let line_is_full = || unavailable(format!("{MAX_WAITING} calls already wait for a budget"));
-        let place = self.shared.waiting.reach_front(account).await;
+        let place = self.shared.waiting.reach_front(line).await;
         self.place = Some(place.ok_or_else(line_is_full)?);
         self.waiting_since = Instant::now();
         Ok(())
@@ -134,8 +146,4 @@ impl Applicant {
         let gap = self.waiting_since.elapsed() / RECHECK_DIVISOR;
         sleep(gap.clamp(SHORTEST_RECHECK, LONGEST_RECHECK)).await;
     }
-}
-
-fn unavailable(message: String) -> ModelError {
-    ModelError::refusal(Kind::BudgetExceeded, "budget_unavailable", message)
 }

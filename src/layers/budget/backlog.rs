@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::fleet::client::Fleet;
 use crate::fleet::store::Charge;
@@ -33,6 +34,18 @@ pub(super) fn settle(fleet: &Fleet, id: String, charges: Vec<Charge>, used: Vec<
         async move {
             let (id, charges, used) = &*spending;
             store.spend(id, charges, used).await
+        }
+    });
+}
+
+/// Replaces a charge that was spent at this time with what was used.
+pub(super) fn correct(fleet: &Fleet, charge: Charge, spent_at: Instant, used: u64) {
+    let correction = Arc::new((fleet.new_id(), charge));
+    fleet.tell_for(SPEND_LIFE, move |store| {
+        let correction = correction.clone();
+        async move {
+            let (id, charge) = &*correction;
+            store.correct(id, charge, spent_at.elapsed(), used).await
         }
     });
 }

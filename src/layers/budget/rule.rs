@@ -1,9 +1,8 @@
 use std::time::Duration;
 
-use super::tariff::{BILLION, Tariff};
+use super::prices::tariff::BILLION;
 use crate::call::scope::RunId;
 use crate::call::terms::Terms;
-use crate::types::price::Price;
 use crate::types::target::{ByTarget, Target, escape, store_key};
 
 /// Stores count in signed integers and doubles.
@@ -22,7 +21,8 @@ const MAX_CAP: u64 = 1 << 62;
 pub struct Budget {
     pub(super) name: String,
     pub(super) is_money: bool,
-    is_in_dollars: bool,
+    /// `None` if it names no currency.
+    pub(super) is_in_dollars: Option<bool>,
     pub(super) cap: u64,
     pub(super) period: Option<Duration>,
     pub(super) payer: Payer,
@@ -44,7 +44,7 @@ impl Budget {
         Self {
             name: name.into(),
             is_money: false,
-            is_in_dollars: false,
+            is_in_dollars: None,
             cap,
             period: None,
             payer: Payer::Everyone,
@@ -53,7 +53,8 @@ impl Budget {
         }
     }
 
-    /// A cap on money. Every target that it covers needs a [price](super::BudgetLayer::price).
+    /// A cap on money. Every target that it covers needs a [price](super::BudgetLayer::price), or a place in the
+    /// [price list](super::PriceList).
     pub fn money(name: impl Into<String>, cap: f64) -> Self {
         Self {
             is_money: true,
@@ -61,12 +62,13 @@ impl Budget {
         }
     }
 
-    /// Names the currency of the cap and the prices, such as `USD`. Where a provider states what a call cost
-    /// in that currency, as OpenRouter does in dollars, that is charged in the place of the prices.
+    /// Names the currency of the cap and the prices, such as `USD`. Only a budget in US dollars takes its figures from
+    /// the price list, or the cost that a provider such as OpenRouter states. By default it is in dollars if the layer
+    /// has no prices of yours, and in their currency if it has.
     #[must_use]
     pub fn currency(self, code: &str) -> Self {
         Self {
-            is_in_dollars: code.trim().eq_ignore_ascii_case("USD"),
+            is_in_dollars: Some(code.trim().eq_ignore_ascii_case("USD")),
             ..self
         }
     }
@@ -131,14 +133,6 @@ impl Budget {
         self.targets
             .as_ref()
             .is_none_or(|targets| targets.get(target).is_some())
-    }
-
-    pub(super) fn tariff(&self, price: Option<Price>) -> Tariff {
-        match price.filter(|_| self.is_money) {
-            Some(price) if self.is_in_dollars => Tariff::Dollars(price),
-            Some(price) => Tariff::Prices(price),
-            None => Tariff::Tokens,
-        }
     }
 
     /// The name of the account that a call of this tenant and run is charged to.

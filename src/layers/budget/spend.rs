@@ -2,8 +2,7 @@
 
 use serde::Serialize;
 
-use super::tariff::Tariff;
-use crate::types::usage::Usage;
+use crate::call::ending::Bill;
 
 /// What this process has been charged for one target since it started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -16,8 +15,8 @@ pub struct Spend {
 }
 
 impl Spend {
-    pub(super) fn add(&mut self, usage: Usage, tariff: Option<Tariff>) {
-        self.tokens += usage.total();
-        self.cost += tariff.map_or(0.0, |tariff| tariff.cost(usage));
+    pub(super) fn add(&mut self, bill: Bill) {
+        self.tokens += bill.usage.total();
+        self.cost += bill.cost.unwrap_or(0.0);
     }
 }

@@ -46,7 +46,7 @@ impl Asked {
             stream: asks_for_stream(http),
             is_array: asks_for_array(http),
             allows_empty: scan.allows_empty,
-            choices: scan.choices.saturating_mul(prompts(endpoint, scan)),
+            choices: scan.choices,
             usage: UsageRequest::NotNeeded,
             output_cap: scan.output_cap,
             ..Self::default()
@@ -75,18 +75,6 @@ impl Asked {
             .zip(self.output_cap)
             .is_some_and(|(usage, cap)| usage.output >= cap)
     }
-}
-
-/// A list of prompts gets choices for each. A list of numbers is one prompt's tokens.
-fn prompts(endpoint: Endpoint, scan: &Scan) -> u32 {
-    if endpoint != Endpoint::Completions {
-        return 1;
-    }
-    let listed = scan.json().unwrap_or_default().get("prompt").items();
-    let prompts = listed
-        .iter()
-        .filter(|item| item.raw().starts_with(['"', '[']));
-    prompts.count().max(1) as u32
 }
 
 /// We must read the answer to judge it. A client that can decompress asks for that by itself, below us.

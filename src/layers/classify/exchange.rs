@@ -21,7 +21,7 @@ use super::usage_requests::{Support, UsageRequest};
 use super::verdict::Verdict;
 use crate::call::ending::Ending;
 use crate::call::extensions::NeedsUsage;
-use crate::call::extensions::Resumable;
+use crate::call::extensions::{ResponseId, Resumable};
 use crate::call::owners::Owners;
 use crate::call::request::ModelRequest;
 use crate::call::response::{Classified, ModelResponse};
@@ -32,7 +32,7 @@ use crate::dialect::answer::summary::{Shape, Summary, Unreadable};
 use crate::dialect::errors::judge;
 use crate::dialect::errors::redact::{Secrets, without_tokens};
 use crate::dialect::formats::endpoint::Endpoint;
-use crate::dialect::request::stored::ids_in;
+use crate::dialect::request::stored::{ids_in, response_id_in};
 use crate::dialect::request::untranslated::Untranslated;
 use crate::dialect::request::{telemetry, usage_request};
 use crate::provider::credentials::Token;
@@ -60,6 +60,7 @@ struct HttpDetails {
     secrets: Secrets,
     /// Who is told of the stored state that the answer names.
     owners: Option<Owners>,
+    response_id: Option<ResponseId>,
     changes: Changes,
     format: Option<Arc<dyn FormatReader>>,
 }
@@ -81,6 +82,7 @@ impl Exchange {
             http: None,
         };
         let needs_usage = request.extensions().get::<NeedsUsage>().is_some();
+        let response_id = request.extensions().get::<ResponseId>().cloned();
         if let Some(http) = request.http_mut() {
             ask_for_plain_body(http);
             exchange.asked = Asked::of(http);
@@ -108,6 +110,7 @@ impl Exchange {
             exchange.http = Some(Box::new(HttpDetails {
                 secrets,
                 owners,
+                response_id,
                 changes,
                 format,
             }));
@@ -207,6 +210,15 @@ impl Exchange {
             && let Some(responder) = telemetry::responder(answer)
         {
             _ = description.response.set(responder);
+        }
+        if let Some(ResponseId(wanted)) = self
+            .http
+            .as_ref()
+            .and_then(|http| http.response_id.as_ref())
+            && wanted.get().is_none()
+            && let Some(id) = response_id_in(answer)
+        {
+            _ = wanted.set(id.to_owned());
         }
         if let Some(owners) = self.http.as_ref().and_then(|http| http.owners.as_ref()) {
             for id in ids_in(self.asked.endpoint, answer) {

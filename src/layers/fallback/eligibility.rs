@@ -1,6 +1,7 @@
 //! Which of a route's targets would give an answer that means the same.
 
 use super::route::Route;
+use super::tenant_keys::may_serve;
 use crate::call::owners::Owners;
 use crate::call::request::ModelRequest;
 use crate::dialect::request::stored::References;
@@ -19,10 +20,13 @@ pub(super) fn skipped<P: 'static>(
     request: &ModelRequest<P>,
     owners: &Owners,
 ) -> Vec<Skipped> {
-    let has_endpoint = |destination: &&Destination<P>| destination.has_endpoint_for(request);
+    let is_paid_for = |destination: &Destination<P>| may_serve(request, destination.target());
+    let is_usable = |destination: &&Destination<P>| {
+        destination.has_endpoint_for(request) && is_paid_for(destination)
+    };
     let Some(first) = route
         .listed()
-        .find(has_endpoint)
+        .find(is_usable)
         .filter(|_| route.destinations.len() > 1)
     else {
         return Vec::new();
@@ -40,7 +44,9 @@ pub(super) fn skipped<P: 'static>(
 
     let mut skipped: Vec<Skipped> = Vec::new();
     for destination in &route.destinations {
-        let reason = if let Some((references, owner)) = references.as_ref().zip(owner)
+        let reason = if !is_paid_for(destination) {
+            "the call of a tenant that has brought keys only for other providers".to_owned()
+        } else if let Some((references, owner)) = references.as_ref().zip(owner)
             && !shares_account(route, destination, owner)
         {
             format!(

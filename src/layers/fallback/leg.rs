@@ -15,6 +15,7 @@ use crate::call::request::ModelRequest;
 use crate::call::response::Classified;
 use crate::call::view::Repeat;
 use crate::types::error::ModelError;
+use crate::types::facts::Resume;
 use crate::types::kind::Kind;
 use crate::util::time::rounded;
 
@@ -34,6 +35,12 @@ pub(super) struct Leg<S: Service<ModelRequest<P>>, P> {
     pub sent_at: Option<Instant>,
     /// Whether any request of its own has left.
     pub has_left: bool,
+    /// Whether it goes on to the next target if this one is silent before its request has left.
+    pub may_skip: bool,
+    /// Whether a layer below keeps its newest attempt waiting, as a budget does for room.
+    pub is_parked: bool,
+    /// Whether it has given up an attempt to make room for a copy.
+    has_made_room: bool,
     pub next_review: Option<Instant>,
     /// An answer that is held while a better target may still give one.
     pub answer: Option<S::Response>,
@@ -50,6 +57,18 @@ pub(super) enum LegEvent {
     Failed(ModelError),
     /// Its request has left, or has come back to be retried.
     Moved,
+    /// Its newest attempt has been parked, or is so no longer.
+    Parked,
+}
+
+/// Has the plan come back to a silent target if no other answers.
+pub(super) fn until_probed(error: ModelError) -> ModelError {
+    error.with_resume(Resume::AfterProbe(None)).postponed(true)
+}
+
+pub(super) fn skipped_for_silence() -> ModelError {
+    let message = "the target does not answer probes";
+    until_probed(ModelError::refusal(Kind::Timeout, "target_silent", message))
 }
 
 impl<S: Service<ModelRequest<P>>, P> Leg<S, P> {
@@ -64,6 +83,9 @@ impl<S: Service<ModelRequest<P>>, P> Leg<S, P> {
             failure: None,
             sent_at: None,
             has_left: false,
+            may_skip: false,
+            is_parked: false,
+            has_made_room: false,
             next_review: visit.not_before,
             answer: None,
         }
@@ -103,6 +125,26 @@ impl<S: Service<ModelRequest<P>>, P> Leg<S, P> {
         }
     }
 
+    /// Gives up a stuck attempt whose copy waits for the room that it holds. A long answer looks the same, so that is
+    /// done only once.
+    pub(super) fn make_room_for_copy(&mut self) {
+        if self.is_parked && self.attempts.len() > 1 && !self.has_made_room {
+            self.has_made_room = true;
+            self.attempts.remove(0);
+        }
+    }
+
+    /// The refusal for an attempt that has been parked for so long that its target has fallen silent.
+    fn skip_if_silent(&mut self) -> Option<ModelError> {
+        let has_waited = self.may_skip && self.is_parked && self.sent_at.is_none();
+        if !has_waited || !self.record.lock().is_silent(Instant::now()) {
+            return None;
+        }
+        let refusal = self.oldest()?.fail(skipped_for_silence());
+        self.attempts.clear();
+        Some(refusal)
+    }
+
     /// Gives up on the target. If that is its fault, the result is a timeout.
     pub(super) fn give_up(&mut self, now: Instant) -> Option<ModelError> {
         let attempt = self.oldest()?;
@@ -140,6 +182,9 @@ where
         is_final: impl Fn(&ModelError) -> bool,
         cx: &mut Context<'_>,
     ) -> Poll<LegEvent> {
+        if let Some(refusal) = self.skip_if_silent() {
+            return Poll::Ready(LegEvent::Failed(refusal));
+        }
         let mut position = 0;
         while let Some(attempt) = self.attempts.get_mut(position) {
             match attempt.future.as_mut().poll(cx) {
@@ -160,11 +205,15 @@ where
             }
         }
         let sent_at = self.oldest().and_then(AttemptHandle::in_flight_since);
-        if std::mem::replace(&mut self.sent_at, sent_at) == sent_at {
-            Poll::Pending
-        } else {
-            Poll::Ready(LegEvent::Moved)
+        if std::mem::replace(&mut self.sent_at, sent_at) != sent_at {
+            return Poll::Ready(LegEvent::Moved);
         }
+        let newest = self.attempts.last().map(|newest| newest.future.attempt());
+        let is_parked = newest.is_some_and(|it| it.is_parked() && it.in_flight_since().is_none());
+        if std::mem::replace(&mut self.is_parked, is_parked) != is_parked {
+            return Poll::Ready(LegEvent::Parked);
+        }
+        Poll::Pending
     }
 
     fn take_answer(&mut self, position: usize, response: S::Response) {

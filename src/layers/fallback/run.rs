@@ -11,11 +11,11 @@ use std::task::{Context, Poll};
 use tokio::time::Instant;
 use tower::{BoxError, Service};
 
-use super::leg::{Leg, LegEvent};
+use super::leg::{Leg, LegEvent, until_probed};
 use super::plan::{CallBounds, Departure, Plan, Visit};
 use super::report::Report;
 use super::router::{Router, mode_of};
-use super::sender::{Sender, until_probed};
+use super::sender::Sender;
 use super::wait::{Standing, Wait};
 use crate::call::event::Event;
 use crate::call::extensions::{Hedging, Resumable};
@@ -129,6 +129,7 @@ where
                 }
                 Some((position, LegEvent::Moved)) => self.leg_moved(position, now),
                 None if self.has_deadline_passed(now) => return self.miss_deadline(now).await,
+                Some((_, LegEvent::Parked)) => self.leg_parked(),
                 None => {}
             }
             self.review(now)?;
@@ -173,6 +174,13 @@ where
     fn leg_moved(&mut self, position: usize, now: Instant) {
         self.announce_backup(position);
         self.legs[position].next_review = Some(now);
+    }
+
+    /// A call that has had to wait for a budget has no money to spare for a hedge.
+    fn leg_parked(&mut self) {
+        if matches!(self.hedge, HedgeState::Due(..)) {
+            self.hedge = HedgeState::None;
+        }
     }
 
     /// Tells the observers of a backup once it has left, since one that is refused costs nothing.
@@ -243,6 +251,7 @@ where
         if self.wants_backup() && !self.add_backup(now) {
             self.leave_if_silent(now)?;
         }
+        self.make_room_for_backup(now);
         self.hedge_if_due(now);
         let is_due = |leg: &Leg<S, P>| leg.visit.not_before.is_none_or(|at| at <= now);
         if self
@@ -369,6 +378,26 @@ where
         match may_leave.then(|| leg.give_up(now)).flatten() {
             Some(timeout) => self.leg_failed(0, until_probed(timeout), now),
             None => Ok(()),
+        }
+    }
+
+    /// A backup that a budget keeps waiting may be waiting for this call's own hold. The call then gives up the attempt
+    /// that has the hold, if it needs the backup or if that attempt has not left.
+    fn make_room_for_backup(&mut self, now: Instant) {
+        while let [.., held, backup] = &mut self.legs[..]
+            && backup.is_parked
+            && backup.sent_at.is_none()
+            && (held.wait.needs_backup() || held.sent_at.is_none() && !held.is_parked)
+        {
+            if let Some(timeout) = held.give_up(now) {
+                fell_back(
+                    &self.sender.call,
+                    &timeout,
+                    self.sender.target(&backup.visit),
+                );
+                self.report.add(timeout, true);
+            }
+            self.legs.remove(self.legs.len() - 2);
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tower::{BoxError, Service};
 
-use super::leg::Leg;
+use super::leg::{Leg, skipped_for_silence};
 use super::plan::Visit;
 use super::probe::Prober;
 use super::responsiveness::AnswerMode;
@@ -21,9 +21,6 @@ use crate::call::request::ModelRequest;
 use crate::call::response::Classified;
 use crate::call::state::{Call, LONGEST_TIMEOUT};
 use crate::call::view::Repeat;
-use crate::types::error::ModelError;
-use crate::types::facts::Resume;
-use crate::types::kind::Kind;
 use crate::types::target::Target;
 
 pub(super) struct Sender<S, P> {
@@ -35,11 +32,6 @@ pub(super) struct Sender<S, P> {
     pub original: ModelRequest<P>,
     pub call: Call,
     pub mode: AnswerMode,
-}
-
-/// Has the plan come back to a silent target if no other answers.
-pub(super) fn until_probed(error: ModelError) -> ModelError {
-    error.with_resume(Resume::AfterProbe(None)).postponed(true)
 }
 
 impl<S, P> Sender<S, P>
@@ -80,11 +72,10 @@ where
     /// Sends a leg's first attempt, unless its target is silent and `may_skip`.
     pub(super) fn start(&mut self, leg: &mut Leg<S, P>, may_skip: bool, now: Instant) {
         let is_silent = leg.arrive(now);
+        leg.may_skip = may_skip;
         let request = self.request_for(&leg.visit);
         let attempt = if is_silent && may_skip {
-            let message = "the target does not answer probes";
-            let refusal = ModelError::refusal(Kind::Timeout, "target_silent", message);
-            Forward::refused(request, until_probed(refusal))
+            Forward::refused(request, skipped_for_silence())
         } else {
             self.send(request, &leg.visit, self.alternatives(&leg.visit, now))
         };
@@ -135,6 +126,7 @@ where
         let needs_probe = has_others && must_show_itself
             || leg.wait.needs_probe(&target, sent_at, has_remedy, now);
         let is_stuck = leg.wait.is_stuck(&target, sent_at, now);
+        let is_surely_stuck = leg.wait.is_surely_stuck(&target, sent_at, now);
         let answered_at = target.answered_at;
         drop(target);
 
@@ -144,7 +136,10 @@ where
         if needs_probe {
             self.probe(leg, now);
         }
-        if is_stuck {
+        if is_surely_stuck {
+            leg.make_room_for_copy();
+        }
+        if is_stuck && !leg.is_parked {
             self.copy(leg, now);
         }
     }

@@ -48,6 +48,16 @@ impl KeyCheck {
                 "the tenant has a key for `{provider}`, which is on no route"
             )));
         }
+        if !may_serve(request, target) {
+            let message = format!(
+                "the tenant has brought keys, but none for {target}, and its terms do not allow the operator's"
+            );
+            return Err(ModelError::refusal(
+                Kind::Authentication,
+                "no_tenant_key",
+                message,
+            ));
+        }
         if let Some(key) = own_key
             && destination.api.is_none()
             && !request.carries_key(key)
@@ -61,6 +71,14 @@ impl KeyCheck {
         }
         Ok(())
     }
+}
+
+/// False where the operator would pay against the tenant's terms. A route's own targets are asked in their turn.
+pub(super) fn may_serve<P>(request: &ModelRequest<P>, target: &Target) -> bool {
+    target.is_route()
+        || request
+            .terms()
+            .is_none_or(|terms| terms.allows_provider(target.provider()))
 }
 
 /// Without a route we cannot tell whose API the request is for, so any of the tenant's keys may be meant for it.

@@ -130,6 +130,22 @@ impl Wait {
         now - latest > limit && Self::is_overtaken(target, latest, now)
     }
 
+    pub(super) fn is_surely_stuck(
+        &self,
+        target: &Responsiveness,
+        sent_at: Instant,
+        now: Instant,
+    ) -> bool {
+        self.p99(target, now)
+            .is_some_and(|p99| now - sent_at > p99 * SURELY_STUCK)
+    }
+
+    /// Whether the call would rather have the next target than this one, if it cannot have both.
+    pub(super) fn needs_backup(&self) -> bool {
+        self.standing == Standing::Silent
+            || self.standing > Standing::Trusted && self.near_deadline.is_some()
+    }
+
     pub(super) fn start_copy(&mut self, target: &mut Responsiveness, now: Instant) {
         self.copies.push(now);
         target.add_to_allowance(-1.0);

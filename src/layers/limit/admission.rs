@@ -40,7 +40,7 @@ pub(super) fn apply_for_permit<P: 'static>(
         is_probe: request.is_probe(),
     };
     let now = Instant::now();
-    if shared.is_none() && limiter.settings.fleet.is_none() {
+    if shared.is_none() && limiter.fleet().is_none() {
         let mut state = limiter.lock();
         let cost = state.queue.room.cost(holder.estimate, now)?;
         if let Some(key) = state.queue.try_admit(cost, request.call().id(), now) {
@@ -169,9 +169,7 @@ impl Applicant {
                 }
             };
             let Some((fleet, reservation)) = limiter
-                .settings
-                .fleet
-                .as_ref()
+                .fleet()
                 .and_then(|it| Some((it, permit.reservation()?)))
             else {
                 return Ok(permit);

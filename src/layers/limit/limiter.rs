@@ -11,6 +11,7 @@ use super::limits::Limits;
 use super::queue::{Queue, WaiterKey};
 use super::room::CallKey;
 use super::settings::Settings;
+use crate::fleet::client::Fleet;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
 use crate::types::kind_defaults::Pause;
@@ -70,9 +71,15 @@ impl State {
 }
 
 impl Limiter {
+    /// The fleet that keeps its limits.
+    pub(super) fn fleet(&self) -> Option<&Fleet> {
+        let fleet = self.settings.fleet.as_ref()?;
+        (fleet.shares_everything() || self.limits.has_long_window()).then_some(fleet)
+    }
+
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock();
-        if let Some(fleet) = &self.settings.fleet {
+        if let Some(fleet) = self.fleet() {
             let buckets = &mut state.queue.room.buckets;
             buckets.sharers = fleet.share();
             if !fleet.is_connected() {

@@ -45,6 +45,14 @@ impl Limits {
         tokens.iter().any(Option::is_some)
     }
 
+    pub(super) fn has_long_window(&self) -> bool {
+        self.windows
+            .iter()
+            .flatten()
+            .flatten()
+            .any(Rate::has_long_window)
+    }
+
     /// Limits requests.
     #[must_use]
     pub fn requests(self, rate: Rate) -> Self {

@@ -9,6 +9,7 @@ use tower::{BoxError, Layer, Service};
 use super::lessons::Lessons;
 use super::mender::Mender;
 use crate::call::bounded::BoxedCall;
+use crate::call::extensions::OutputCeiling;
 use crate::call::forward::Forward;
 use crate::call::request::ModelRequest;
 use crate::call::response::Classified;
@@ -131,6 +132,11 @@ impl Shared {
         if let Some(lessons) = self.lessons.get(request.target()) {
             let changes = lessons.lock().for_format(format, Instant::now());
             apply(request, format, &changes);
+            for change in changes.iter() {
+                if let Change::OutputCeiling(tokens) = *change {
+                    request.extensions_mut().insert(OutputCeiling(tokens));
+                }
+            }
         }
     }
 

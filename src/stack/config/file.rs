@@ -36,6 +36,7 @@ pub(super) struct File {
     pub validation: Option<Spanned<Validation>>,
     pub mending: Mending,
     pub redis: Option<Spanned<Redis>>,
+    pub state: Option<Spanned<State>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -141,12 +142,15 @@ pub(super) struct Price {
     pub cached_input: Option<Amount>,
     pub cache_write: Option<Amount>,
     pub hour_cache_write: Option<Amount>,
-    pub advisor: Option<AdvisorPrice>,
+    pub advisor: Option<InAndOut>,
+    pub audio: Option<InAndOut>,
+    pub image_output: Option<Amount>,
+    pub search: Option<Amount>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct AdvisorPrice {
+pub(super) struct InAndOut {
     pub input: Amount,
     pub output: Amount,
 }
@@ -156,6 +160,7 @@ pub(super) struct AdvisorPrice {
 pub(super) struct Spending {
     pub max_output_tokens: Option<Count>,
     pub max_input_tokens: Option<Count>,
+    pub catalogue: Option<Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -238,6 +243,13 @@ pub(super) struct Redis {
     pub url: Option<Name>,
     pub url_env: Option<Name>,
     pub prefix: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct State {
+    pub path: Option<Name>,
+    pub memory: bool,
 }
 
 /// A number that must pass a test.

@@ -1,14 +1,16 @@
 //! Builds the whole stack from a TOML file.
 
+mod budgets;
 mod file;
 mod limits;
 mod policies;
 mod providers;
 mod source;
+mod state;
 mod targets;
 mod word;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -25,9 +27,10 @@ use crate::fleet::client::Fleet;
 use crate::stack::layer::StackLayer;
 use crate::stack::plugin::Plugin;
 use crate::types::config_error::ConfigError;
+use crate::util::file::read_at_most;
 use crate::util::text::pattern;
 
-const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_FILE_MEBIBYTES: u64 = 16;
 
 /// A stack as a file describes it. Only providers and routes are required.
 ///
@@ -49,28 +52,19 @@ pub struct Config {
     stack: StackLayer,
     routes: Vec<String>,
     connect_timeout: Duration,
+    state_file: Option<PathBuf>,
 }
 
 impl Config {
-    /// Reads a file, and the environment variables that it names.
+    /// Reads a file and the environment variables that it names, and opens its [store](Self::state_file).
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let in_file = |cause: &dyn std::fmt::Display| {
             ConfigError::new(format!("{}: {cause}", path.as_ref().display()))
         };
-        let mut bytes = Vec::new();
-        let read = |file| {
-            std::io::Read::read_to_end(
-                &mut std::io::Read::take(file, MAX_FILE_BYTES + 1),
-                &mut bytes,
-            )
-        };
-        if std::fs::File::open(&path)
-            .and_then(read)
-            .map_err(|cause| in_file(&cause))? as u64
-            > MAX_FILE_BYTES
-        {
-            return Err(in_file(&"the file is larger than 16 MiB"));
-        }
+        let bytes =
+            read_at_most(path.as_ref(), MAX_FILE_MEBIBYTES).map_err(|cause| in_file(&cause))?;
+        // However the file is named, it is to have one store. A pipe has no other name.
+        let origin = std::fs::canonicalize(&path).unwrap_or(path.as_ref().to_owned());
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
         match text
             .find(char::REPLACEMENT_CHARACTER)
@@ -81,7 +75,7 @@ impl Config {
                 "not valid text",
                 "save the file as UTF-8",
             ))),
-            None => text.parse().map_err(|error| in_file(&error)),
+            None => Self::read(&text, Some(&origin)).map_err(|error| in_file(&error)),
         }
     }
 
@@ -118,7 +112,13 @@ impl Config {
         self.connect_timeout
     }
 
-    /// The fleet of the `[redis]` section, to wait for at start-up and to flush before exit.
+    /// The SQLite file that keeps its budgets' accounts. `None` if Redis or memory does, as for text that was parsed
+    /// and has no `[state]`.
+    pub fn state_file(&self) -> Option<&Path> {
+        self.state_file.as_deref()
+    }
+
+    /// The fleet of the `[redis]` or `[state]` section, to wait for at start-up and to flush before exit.
     pub fn fleet(&self) -> Option<&Fleet> {
         self.stack.fleet.as_ref()
     }
@@ -142,6 +142,12 @@ impl std::str::FromStr for Config {
     type Err = ConfigError;
 
     fn from_str(text: &str) -> Result<Self, ConfigError> {
+        Self::read(text, None)
+    }
+}
+
+impl Config {
+    fn read(text: &str, origin: Option<&Path>) -> Result<Self, ConfigError> {
         let source = Source(text);
         let span = |error: &toml::de::Error| error.span().unwrap_or(0..0);
         let document = DeTable::parse(text)
@@ -172,12 +178,18 @@ impl std::str::FromStr for Config {
         let targets = Targets::read(&file, source)?;
         let stack = StackLayer::new(targets.routes()?);
         let limiter = targets.limiter()?;
-        let budgets = targets.budgets()?;
+        let budgets = budgets::read(&targets, origin)?;
         let stack = budgets
             .into_iter()
             .fold(stack.limiter(|_| limiter), StackLayer::budget);
+        let mut stack = policies::apply(stack, &file, source)?;
+        let state_file = state::locate(&file, source, origin)?;
+        if let Some(path) = &state_file {
+            stack = stack.state(path).map_err(state::unusable)?;
+        }
         Ok(Self {
-            stack: policies::apply(stack, &file, source)?,
+            stack,
+            state_file,
             routes: file
                 .routes
                 .keys()

@@ -1,15 +1,13 @@
-//! The sections that name targets: routes, pools, limits, budgets and prices.
+//! The sections that name targets: routes, pools, limits and prices.
 
 use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexSet;
 
-use super::file::{File, Name, Order, Payer};
+use super::file::{File, Name, Order};
 use super::source::Source;
 use super::word::Word;
 use super::{file, limits};
-use crate::layers::budget::layer::BudgetLayer;
-use crate::layers::budget::rule::Budget;
 use crate::layers::fallback::order::{Cheapest, Weighted};
 use crate::layers::fallback::route::Route;
 use crate::layers::fallback::routes::Routes;
@@ -21,11 +19,11 @@ use crate::types::price::Price;
 use crate::types::target::{ANY_MODEL, Target};
 
 pub(super) struct Targets<'a> {
-    file: &'a File,
-    source: Source<'a>,
-    providers: BTreeMap<&'a str, Provider>,
+    pub file: &'a File,
+    pub source: Source<'a>,
+    pub providers: BTreeMap<&'a str, Provider>,
     /// The targets that routes and pools name, in the file's order.
-    routed: IndexSet<Target>,
+    pub routed: IndexSet<Target>,
 }
 
 impl<'a> Targets<'a> {
@@ -81,7 +79,7 @@ impl<'a> Targets<'a> {
     }
 
     /// A target that settings are made for. A misspelt model would silently have none, so it must be in a route.
-    fn target(&self, name: &Name, key: &str) -> Result<Target, ConfigError> {
+    pub(super) fn target(&self, name: &Name, key: &str) -> Result<Target, ConfigError> {
         let (provider, model) = self.resolve(name, key)?;
         let target = provider.target(model);
         let is_routed =
@@ -180,7 +178,7 @@ impl<'a> Targets<'a> {
         }
     }
 
-    fn prices(&self) -> Result<Vec<(Target, Price)>, ConfigError> {
+    pub(super) fn prices(&self) -> Result<Vec<(Target, Price)>, ConfigError> {
         let read = |(name, entry): (&Name, &file::Price)| {
             let mut price = Price::per_million(entry.input.0, entry.output.0);
             if let Some(cached) = entry.cached_input {
@@ -194,6 +192,15 @@ impl<'a> Targets<'a> {
             }
             if let Some(advisor) = &entry.advisor {
                 price = price.advisor(advisor.input.0, advisor.output.0);
+            }
+            if let Some(audio) = &entry.audio {
+                price = price.audio(audio.input.0, audio.output.0);
+            }
+            if let Some(images) = entry.image_output {
+                price = price.image_output(images.0);
+            }
+            if let Some(search) = entry.search {
+                price = price.search(search.0);
             }
             Ok((self.target(name, &format!("prices.\"{name}\""))?, price))
         };
@@ -299,75 +306,8 @@ impl<'a> Targets<'a> {
         }
         Ok(limiter)
     }
-
-    pub(super) fn budgets(&self) -> Result<Option<BudgetLayer>, ConfigError> {
-        let budgets: Result<Vec<_>, _> = self
-            .file
-            .budgets
-            .iter()
-            .map(|(name, entry)| self.budget(name, entry))
-            .collect();
-        let mut layer = BudgetLayer::new(budgets?);
-        if let Some(tokens) = self.file.spending.max_output_tokens {
-            layer = layer.max_output(tokens.0);
-        }
-        if let Some(tokens) = self.file.spending.max_input_tokens {
-            layer = layer.max_input(tokens.0);
-        }
-        for (target, price) in self.prices()? {
-            layer = layer.price(target, price);
-        }
-        if let Some((budget, target)) = self
-            .routed
-            .iter()
-            .find_map(|target| Some((layer.lacks_price(target)?, target)))
-        {
-            let span = self
-                .file
-                .budgets
-                .keys()
-                .find(|name| name.get_ref() == budget)
-                .map_or(0..0, Name::span);
-            let cause = format!("it counts money, so add {}", price_section(target));
-            return Err(self.source.error(span, format!("budgets.{budget}"), cause));
-        }
-        let counts_spend = !self.file.budgets.is_empty() || !self.file.prices.is_empty();
-        Ok(counts_spend.then_some(layer))
-    }
-
-    fn budget(&self, name: &Name, entry: &file::Budget) -> Result<Budget, ConfigError> {
-        let key = format!("budgets.{name}");
-        let budget = match (entry.tokens, entry.money) {
-            (Some(tokens), None) => Budget::tokens(name.get_ref(), tokens.0 as u64),
-            (None, Some(money)) => Budget::money(name.get_ref(), money.0)
-                .currency(entry.currency.as_deref().unwrap_or_default()),
-            _ => {
-                return Err(self
-                    .source
-                    .error(name.span(), key, "set one of `tokens` and `money`"));
-            }
-        };
-        let budget = match entry.per {
-            Some(Word(Payer::Tenant)) => budget.per_tenant(),
-            Some(Word(Payer::Run)) => budget.per_run(),
-            None => budget,
-        };
-        let budget = entry
-            .every
-            .map(|period| period.0)
-            .into_iter()
-            .fold(budget, Budget::every);
-        let budget = if entry.allow_without_store {
-            budget.allow_without_store()
-        } else {
-            budget
-        };
-        entry.targets.iter().try_fold(budget, |budget, name| {
-            Ok(budget.for_target(self.target(name, &key)?))
-        })
-    }
 }
 
-fn price_section(target: &Target) -> String {
+pub(super) fn price_section(target: &Target) -> String {
     format!("[prices.\"{}/{}\"]", target.provider(), target.model())
 }

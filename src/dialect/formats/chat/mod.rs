@@ -19,8 +19,9 @@ use crate::dialect::formats::descriptor::{
 };
 use crate::dialect::formats::effort::EffortKeys;
 use crate::dialect::formats::messages;
-use crate::dialect::json::view::{Fields, Json};
+use crate::dialect::json::view::Json;
 use crate::dialect::stream::framing::Framing;
+use crate::types::usage::Tier;
 use crate::util::text::bytes_pattern;
 
 pub(super) static DESCRIPTOR: Descriptor = Descriptor {
@@ -42,6 +43,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         output_cap: &[&["max_tokens"], &["max_completion_tokens"]],
         choices: &[&["n"]],
         stop: &[&["stop"]],
+        tier: |body| Tier::named(body.get("service_tier").word()),
         output_format: &[&["response_format"]],
         thinking: &[],
         hints: &[],
@@ -102,13 +104,13 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         ],
         cache_reads_apart: &[],
         cache_writes: &[&["prompt_tokens_details", "cache_write_tokens"]],
-        hour_cache_writes,
         output: &[&["completion_tokens"]],
         reasoning: &[
             &["completion_tokens_details", "reasoning_tokens"],
             &["completion_tokens_details", "thinking_tokens"],
         ],
         total: &[&["total_tokens"]],
+        details: usage::details,
     },
     errors: messages::error::WRITER,
     stream: StreamKeys {
@@ -135,11 +137,4 @@ fn attachment(_: &[u8], key: &[u8], text: &[u8]) -> Option<Attachment> {
 fn is_result_text(turn: Json<'_>, path: &[&[u8]]) -> bool {
     matches!(path, [b"content"] | [b"content", b"text"])
         && matches!(turn.get("role").word(), "tool" | "function")
-}
-
-fn hour_cache_writes(usage: &Fields<'_>) -> Option<u32> {
-    let writes = usage
-        .get("prompt_tokens_details")
-        .get("cache_write_tokens_details");
-    writes.get("ttl_12h_tokens").count()
 }

@@ -1,6 +1,7 @@
-//! Writes an answer's usage.
+//! Writes an answer's usage, and reads its details.
 
 use crate::dialect::json::tree::{Node, field};
+use crate::dialect::json::view::Fields;
 use crate::types::usage::Usage;
 
 pub(super) fn usage(usage: Usage) -> Node<'static> {
@@ -16,4 +17,25 @@ pub(super) fn usage(usage: Usage) -> Node<'static> {
             "completion_tokens_details",
             field("reasoning_tokens", usage.reasoning),
         )
+}
+
+pub(super) fn details(usage: &Fields<'_>) -> Usage {
+    let input = usage.get("prompt_tokens_details").fields();
+    let output = usage.get("completion_tokens_details").fields();
+    let long_writes = input
+        .get("cache_write_tokens_details")
+        .get("ttl_12h_tokens");
+    // OpenRouter's.
+    let searches = usage
+        .get("server_tool_use_details")
+        .get("web_search_requests");
+    Usage {
+        hour_cache_write: long_writes.count_or_zero(),
+        long_cache_write: long_writes.count_or_zero(),
+        audio_input: input.get("audio_tokens").count_or_zero(),
+        audio_output: output.get("audio_tokens").count_or_zero(),
+        image_output: output.get("image_tokens").count_or_zero(),
+        web_searches: searches.count_or_zero(),
+        ..Usage::default()
+    }
 }

@@ -6,6 +6,7 @@ use crate::dialect::formats::descriptor::{
 use crate::dialect::json::view::{Fields, Json};
 use crate::dialect::stream::blocks::Blocks;
 use crate::dialect::stream::framing::Framing;
+use crate::types::usage::Tier;
 use crate::util::text::bytes_pattern;
 
 #[cfg(feature = "translate")]
@@ -43,6 +44,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         output_cap: &[&["inferenceConfig", "maxTokens"]],
         choices: &[],
         stop: &[&["inferenceConfig", "stopSequences"]],
+        tier: |body| Tier::named(body.get("serviceTier").get("type").word()),
         output_format: &[&["outputConfig", "textFormat"]],
         thinking: &[&["additionalModelRequestFields", "thinking"]],
         hints: &[
@@ -98,10 +100,10 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         cache_reads_in_input: &[],
         cache_reads_apart: &[&["cacheReadInputTokens"]],
         cache_writes: &[&["cacheWriteInputTokens"]],
-        hour_cache_writes,
         output: &[&["outputTokens"]],
         reasoning: &[],
         total: &[&["totalTokens"]],
+        details: usage::details,
     },
     errors: error::WRITER,
     stream: StreamKeys {
@@ -126,10 +128,4 @@ fn attachment(parent: &[u8], key: &[u8], _: &[u8]) -> Option<Attachment> {
 fn json_results<'a>(block: &Fields<'a>) -> Vec<Json<'a>> {
     let parts = block.get("toolResult").get("content").items();
     parts.into_iter().map(|part| part.get("json")).collect()
-}
-
-fn hour_cache_writes(usage: &Fields<'_>) -> Option<u32> {
-    let mut by_lifetime = usage.get("cacheDetails").items().into_iter();
-    let of_an_hour = by_lifetime.find(|detail| detail.get("ttl").word() == "1h")?;
-    of_an_hour.get("inputTokens").count()
 }

@@ -5,6 +5,7 @@ use crate::dialect::formats::descriptor::{
 };
 use crate::dialect::json::view::Json;
 use crate::dialect::stream::framing::Framing;
+use crate::types::usage::Tier;
 use crate::util::text::bytes_pattern;
 
 #[cfg(feature = "translate")]
@@ -40,6 +41,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         output_cap: &[&["generationConfig", "maxOutputTokens"]],
         choices: &[&["generationConfig", "candidateCount"]],
         stop: &[&["generationConfig", "stopSequences"]],
+        tier: |body| Tier::named(body.either_case("serviceTier").word()),
         output_format: &[&["generationConfig", "responseMimeType"]],
         thinking: &[],
         hints: &[
@@ -92,10 +94,10 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         cache_reads_in_input: &[&["cachedContentTokenCount"]],
         cache_reads_apart: &[],
         cache_writes: &[],
-        hour_cache_writes: |_| None,
         output: &[&["candidatesTokenCount"]],
         reasoning: &[&["thoughtsTokenCount"]],
         total: &[&["totalTokenCount"]],
+        details: usage::details,
     },
     errors: error::WRITER,
     stream: StreamKeys {

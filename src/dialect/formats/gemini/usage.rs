@@ -1,7 +1,8 @@
-//! Writes an answer's usage.
+//! Writes an answer's usage, and reads its details.
 
 use crate::dialect::json::tree::{Node, field};
-use crate::types::usage::Usage;
+use crate::dialect::json::view::Fields;
+use crate::types::usage::{Tier, Usage};
 
 pub(super) fn usage(usage: Usage) -> Node<'static> {
     field("promptTokenCount", usage.input)
@@ -12,4 +13,21 @@ pub(super) fn usage(usage: Usage) -> Node<'static> {
         )
         .with("thoughtsTokenCount", usage.reasoning)
         .with("totalTokenCount", usage.total())
+}
+
+pub(super) fn details(usage: &Fields<'_>) -> Usage {
+    let tokens = |list: &str, modality: &str| {
+        let mut entries = usage.get(list).items().into_iter();
+        let entry = entries.find(|entry| entry.get("modality").word() == modality);
+        entry.unwrap_or_default().get("tokenCount").count_or_zero()
+    };
+    Usage {
+        audio_input: tokens("promptTokensDetails", "AUDIO"),
+        image_input: tokens("promptTokensDetails", "IMAGE"),
+        audio_output: tokens("candidatesTokensDetails", "AUDIO"),
+        image_output: tokens("candidatesTokensDetails", "IMAGE"),
+        // Vertex has the second name.
+        tier: Tier::named(usage.get("serviceTier").or(usage.get("trafficType")).word()),
+        ..Usage::default()
+    }
 }

@@ -3,7 +3,6 @@
 use crate::dialect::formats::descriptor::{
     Attachment, Descriptor, ErrorWriter, RequestKeys, StreamKeys, TurnKeys, UsageKeys, Wire,
 };
-use crate::dialect::json::view::Fields;
 use crate::dialect::stream::blocks::Blocks;
 use crate::dialect::stream::framing::Framing;
 use crate::util::text::bytes_pattern;
@@ -43,6 +42,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         output_cap: &[&["max_tokens"]],
         choices: &[],
         stop: &[&["stop_sequences"]],
+        tier: usage::tier,
         output_format: &[&["output_config", "format"], &["output_format"]],
         thinking: &[&["thinking"]],
         hints: &[],
@@ -92,10 +92,10 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         cache_reads_in_input: &[],
         cache_reads_apart: &[&["cache_read_input_tokens"]],
         cache_writes: &[&["cache_creation_input_tokens"]],
-        hour_cache_writes,
         output: &[&["output_tokens"]],
         reasoning: &[&["output_tokens_details", "thinking_tokens"]],
         total: &[],
+        details: usage::details,
     },
     errors: ErrorWriter {
         overflow_opening: "prompt is too long",
@@ -120,11 +120,4 @@ fn attachment(_: &[u8], key: &[u8], text: &[u8]) -> Option<Attachment> {
         (b"type", kind) if kind.starts_with(b"compact") => Some(Attachment::OfAnySize),
         _ => None,
     }
-}
-
-fn hour_cache_writes(usage: &Fields<'_>) -> Option<u32> {
-    usage
-        .get("cache_creation")
-        .get("ephemeral_1h_input_tokens")
-        .count()
 }

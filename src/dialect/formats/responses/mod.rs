@@ -23,9 +23,9 @@ use crate::dialect::formats::descriptor::{
     Attachment, Descriptor, RequestKeys, StreamKeys, TurnKeys, UsageKeys, Wire,
 };
 use crate::dialect::formats::effort::EffortKeys;
-use crate::dialect::json::view::Fields;
 use crate::dialect::stream::blocks::Blocks;
 use crate::dialect::stream::framing::Framing;
+use crate::types::usage::Tier;
 use crate::util::text::bytes_pattern;
 
 pub(super) static DESCRIPTOR: Descriptor = Descriptor {
@@ -47,6 +47,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         output_cap: &[&["max_output_tokens"]],
         choices: &[],
         stop: &[],
+        tier: |body| Tier::named(body.get("service_tier").word()),
         output_format: &[&["text", "format"]],
         thinking: &[],
         hints: &[],
@@ -107,10 +108,10 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         cache_reads_in_input: &[&["input_tokens_details", "cached_tokens"]],
         cache_reads_apart: &[],
         cache_writes: &[&["input_tokens_details", "cache_write_tokens"]],
-        hour_cache_writes,
         output: &[&["output_tokens"]],
         reasoning: &[&["output_tokens_details", "reasoning_tokens"]],
         total: &[&["total_tokens"]],
+        details: usage::details,
     },
     errors: error::WRITER,
     stream: StreamKeys {
@@ -135,11 +136,4 @@ fn attachment(_: &[u8], key: &[u8], text: &[u8]) -> Option<Attachment> {
         (b"type", kind) if kind.starts_with(b"compact") => Some(Attachment::OfAnySize),
         _ => None,
     }
-}
-
-fn hour_cache_writes(usage: &Fields<'_>) -> Option<u32> {
-    let writes = usage
-        .get("input_tokens_details")
-        .get("cache_write_tokens_details");
-    writes.get("ttl_12h_tokens").count()
 }
