@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use llm_tower::testing::{Answer, ScriptedProvider};
 use llm_tower::{Config, ModelClient, ModelRequest, Provider, Route, Routes, StackLayer};
-use serde_json::{Value, json};
+use serde_json::json;
 use tower::{BoxError, ServiceExt};
 
 /// Prints the call's attempts and returns its answer.
@@ -22,11 +22,7 @@ async fn ask(client: &ModelClient, route: &str, prompt: &str) -> Result<String, 
         .attempts()
         .iter()
         .for_each(|attempt| println!("  {attempt}"));
-    let answer: Value = serde_json::from_slice(&response.body_mut().bytes().await?)?;
-    let message = &answer["choices"][0]["message"];
-    let text = message["content"]
-        .as_str()
-        .map_or_else(|| message.to_string(), str::to_owned);
+    let text = response.answer().await?.text;
     println!("  {} answered: {text}", response.target());
     Ok(text)
 }

@@ -1,6 +1,6 @@
 //! A local gateway: `gateway --config FILE --listen 127.0.0.1:PORT`.
 //!
-//! It relays each `POST` of JSON under `/v1` (OpenAI and Anthropic), `/v1beta` (Gemini) and `/model` (Bedrock).
+//! It relays each `POST` of JSON or a form under `/v1` (OpenAI and Anthropic), `/v1beta` (Gemini) and `/model` (Bedrock).
 //! The model that a request names is a route. `GET /v1/models` lists those, and `GET /health` shows every target.
 //! SIGHUP reads the file again, and SIGTERM lets calls finish and exits. `--check` only prints the routes, and
 //! where budgets are kept.
@@ -71,7 +71,15 @@ async fn relay(
         *refusal.status_mut() = StatusCode::FORBIDDEN;
         return refusal;
     }
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    // curl labels JSON as a form of another kind, unless it is told otherwise.
+    let is_upload = headers.get(CONTENT_TYPE).is_some_and(|it| {
+        it.as_bytes()
+            .to_ascii_lowercase()
+            .starts_with(b"multipart/")
+    });
+    if !is_upload {
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    }
     match to_request(&uri, headers, body) {
         Ok(request) => {
             Responder::new(&request)

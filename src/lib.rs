@@ -77,6 +77,8 @@ pub use self::call::response::{Classified, ModelResponse};
 pub use self::call::scope::Scope;
 pub use self::call::service::ModelClient;
 pub use self::call::settings::Priority;
+pub use self::dialect::answer::content::{AnswerContent, FinishReason, ToolCall};
+pub use self::dialect::answer::events::AnswerEvent;
 pub use self::dialect::formats::api::Api;
 pub use self::layers::breaker::CircuitBreakerLayer;
 pub use self::layers::budget::BudgetLayer;

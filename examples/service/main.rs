@@ -47,7 +47,7 @@ async fn main() -> Result<(), BoxError> {
         Ok(stack(&Config::from_file(&file)?))
     });
     tokio::spawn(axum::serve(for_operators, admin).into_future());
-    axum::serve(for_users, public::app(running.client()))
+    axum::serve(for_users, public::app(running.clone()))
         .with_graceful_shutdown(async { _ = tokio::signal::ctrl_c().await })
         .await?;
     running.stack().flush(Duration::from_secs(2)).await;

@@ -8,6 +8,9 @@ use crate::types::target::Target;
 use crate::types::usage::Usage;
 use crate::util::time::rounded;
 
+/// A wait in a queue that is worth a line in the log.
+pub(super) const LONG_WAIT: Duration = Duration::from_secs(1);
+
 /// Hears what the layers decide, as they decide it. Install one with
 /// [`ObserveLayer`](crate::observe::ObserveLayer). It runs inside the call, so keep it quick.
 /// If it panics, it misses that event and the call goes on.
@@ -177,6 +180,13 @@ impl Event<'_> {
             }
             Self::Hedging { target } => {
                 tracing::info!(target: "llm_tower", parent: span, %target, "hedging")
+            }
+            Self::Queued {
+                target,
+                depth,
+                expected,
+            } if expected >= LONG_WAIT => {
+                tracing::info!(target: "llm_tower", parent: span, %target, depth, expected = %rounded(expected), "queued");
             }
             Self::Compacted { target } => {
                 tracing::info!(target: "llm_tower", parent: span, %target, "compacted")

@@ -68,7 +68,7 @@ pub(crate) mod extensions;
 pub(crate) mod forward;
 pub(crate) mod owners;
 pub(crate) mod request;
-mod requests;
+pub(crate) mod requests;
 pub(crate) mod response;
 pub(crate) mod scope;
 pub(crate) mod sending;
@@ -93,14 +93,15 @@ pub use self::forward::Guarded;
 pub use self::owners::Owners;
 pub use self::response::ResponseInfo;
 pub use self::sending::Sending;
-#[doc(hidden)]
-pub use self::service::ModelService;
 pub use self::service::check;
-pub use self::service::{Begin, BeginLayer};
+pub use self::service::{Begin, BeginLayer, ViewLayer, Viewed};
+#[doc(hidden)]
+pub use self::service::{ModelService, Resendable, ServiceError};
 pub use self::state::{Call, DeadlineHold};
 pub use self::telemetry::Description;
-pub use self::view::{Billing, CacheWrites, PayloadView, Repeat};
+pub use self::view::{AsJson, Billing, CacheWrites, PayloadView, Repeat};
 pub use crate::types::changes::Changes;
 pub use crate::types::facts::{Resume, Stage};
 pub use crate::types::kind_defaults::{Effect, KindDefaults, Pause};
 pub use crate::types::quota::{Allowance, Quota, Resource};
+pub use crate::types::timing::{AttemptTime, Timing};

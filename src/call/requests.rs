@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
@@ -10,6 +11,7 @@ use super::ending::{Bill, Ending};
 use crate::types::error::ModelError;
 use crate::types::quota::Quota;
 use crate::types::target::Target;
+use crate::types::timing::AttemptTime;
 
 type StallHook = Box<dyn FnOnce(ModelError) + Send>;
 type Biller = Arc<dyn Fn(Ending) -> Bill + Send + Sync>;
@@ -70,15 +72,28 @@ struct Request {
     sent_at: Instant,
     /// Boxed, since it is large and most providers send none.
     quota: Option<Box<Quota>>,
+    /// The preset of its provider, by which it can be priced.
+    preset: Option<&'static str>,
+    /// What a budget has charged for it.
+    bill: Option<Box<Bill>>,
     end: Option<End>,
 }
 
 struct End {
+    at: Instant,
     ending: Ending,
     error: Option<ModelError>,
     /// How many requests the call had sent by then, and how many had ended.
     sent_before: usize,
     ended_before: usize,
+}
+
+/// All that tells what one request has cost.
+pub(crate) struct Receipt {
+    pub target: Target,
+    pub preset: Option<&'static str>,
+    pub ending: Ending,
+    pub bill: Option<Bill>,
 }
 
 /// How an attempt has ended as a whole.
@@ -97,6 +112,8 @@ pub(super) type Resettle = Box<dyn FnOnce(Option<&mut ModelError>) + Send>;
 pub(super) struct Requests {
     sent: Vec<Request>,
     ended: usize,
+    /// How long the call has waited in queues.
+    pub queued: Duration,
     waiting: Vec<(Arc<Node>, Resettle)>,
     /// Attempts that may send more, though their layer has answered.
     kept_open: Vec<Arc<Node>>,
@@ -108,6 +125,8 @@ impl Requests {
             node: node.clone(),
             sent_at,
             quota: None,
+            preset: None,
+            bill: None,
             end: None,
         });
         self.sent.len() - 1
@@ -115,6 +134,37 @@ impl Requests {
 
     pub(super) fn set_quota(&mut self, index: usize, quota: Quota) {
         self.sent[index].quota = Some(Box::new(quota));
+    }
+
+    pub(super) fn set_preset(&mut self, index: usize, preset: &'static str) {
+        self.sent[index].preset = Some(preset);
+    }
+
+    pub(super) fn set_bill(&mut self, index: usize, bill: Bill) {
+        self.sent[index].bill = Some(Box::new(bill));
+    }
+
+    pub(super) fn times(&self, call_started: Instant) -> Vec<AttemptTime> {
+        let was_sent = |request: &&Request| !request.end.as_ref().is_some_and(End::was_refused);
+        let time = |request: &Request| AttemptTime {
+            target: request.node.target.clone(),
+            sent_after: request.sent_at - call_started,
+            took: request.end.as_ref().map(|end| end.at - request.sent_at),
+        };
+        self.sent.iter().filter(was_sent).map(time).collect()
+    }
+
+    /// `None` while any is in flight.
+    pub(super) fn receipts(&self) -> Option<Vec<Receipt>> {
+        let receipt = |request: &Request| {
+            Some(Receipt {
+                target: request.node.target.clone(),
+                preset: request.preset,
+                ending: request.end.as_ref()?.ending,
+                bill: request.bill.as_deref().copied(),
+            })
+        };
+        self.sent.iter().map(receipt).collect()
     }
 
     /// Returns the guards that waited for this request, the innermost first.
@@ -125,6 +175,7 @@ impl Requests {
         error: Option<&ModelError>,
     ) -> Vec<Resettle> {
         self.sent[index].end = Some(End {
+            at: Instant::now(),
             ending,
             error: error.cloned(),
             sent_before: self.sent.len(),
@@ -212,6 +263,10 @@ impl Requests {
 }
 
 impl End {
+    fn was_refused(&self) -> bool {
+        self.error.as_ref().is_some_and(ModelError::is_refusal)
+    }
+
     fn is_good_answer(&self) -> bool {
         matches!(self.ending, Ending::Finished { .. }) && self.error.is_none()
     }

@@ -3,10 +3,15 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::requests::{Receipt, Requests};
 use super::state::{Call, Completion, WeakCall};
 use crate::types::attempt::Attempt;
 use crate::types::body::Body;
 use crate::types::target::Target;
+use crate::types::timing::Timing;
 use crate::types::usage::Usage;
 
 /// A good answer, who served it, its usage, and the attempts that came before.
@@ -26,6 +31,16 @@ pub struct ResponseInfo {
     /// The call of a stream, which a layer that edits the stream may still fail.
     call: Option<WeakCall>,
     compacted: Option<Arc<dyn Any + Send + Sync>>,
+    /// Set when the outermost layer hands it to the caller.
+    record: Option<CallRecord>,
+}
+
+/// What a response keeps of its call.
+struct CallRecord {
+    id: u64,
+    started: Instant,
+    delivered: Instant,
+    requests: Arc<Mutex<Requests>>,
 }
 
 /// Where an answer came from.
@@ -57,6 +72,7 @@ impl ResponseInfo {
             completion,
             call,
             compacted: None,
+            record: None,
         }
     }
 
@@ -106,7 +122,13 @@ impl ResponseInfo {
     }
 
     /// Notes that this is the answer which the caller gets.
-    pub(super) fn deliver(&self, call: &Call) {
+    pub(super) fn deliver(&mut self, call: &Call) {
+        self.record = Some(CallRecord {
+            id: call.id(),
+            started: call.started(),
+            delivered: Instant::now(),
+            requests: call.0.requests.clone(),
+        });
         call.record_delivery(self.target(), &self.completion);
     }
 }
@@ -142,6 +164,29 @@ impl<R> ModelResponse<R> {
     /// The attempts that failed before this one, in order.
     pub fn attempts(&self) -> &[Attempt] {
         self.info.attempts()
+    }
+
+    /// The [id](Call::id) of its call, which that call's span and events have too. 0 for one that no layer has handed on.
+    pub fn call_id(&self) -> u64 {
+        self.info.record.as_ref().map_or(0, |record| record.id)
+    }
+
+    /// Where its call's time went.
+    pub fn timing(&self) -> Timing {
+        let Some(record) = &self.info.record else {
+            return Timing::default();
+        };
+        let requests = record.requests.lock();
+        Timing {
+            queued: requests.queued,
+            first_token: record.delivered - record.started,
+            attempts: requests.times(record.started),
+        }
+    }
+
+    /// `None` until all of its call's requests have ended.
+    pub(crate) fn receipts(&self) -> Option<Vec<Receipt>> {
+        self.info.record.as_ref()?.requests.lock().receipts()
     }
 
     /// The fields that were changed in the request which got this answer, or left out of it: by translation, a preset's

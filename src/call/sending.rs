@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use tracing::Span;
 
 use super::attempt::AttemptHandle;
-use super::ending::Ending;
+use super::ending::{Bill, Ending};
 use super::event::Event;
 use super::state::Call;
 use super::telemetry::{Description, described_span, record_error};
@@ -120,6 +120,10 @@ impl Sending {
         self.call().requests().set_quota(self.index, quota);
     }
 
+    pub(crate) fn note_preset(&self, preset: &'static str) {
+        self.call().requests().set_preset(self.index, preset);
+    }
+
     /// Tells the observers that the answer has begun.
     pub fn first_token(&self) {
         if self.call().is_observed() {
@@ -184,15 +188,19 @@ impl Sending {
             .request_ended(self.index, ending, error.as_deref_mut());
         if was_refused {
             // A layer further down kept it back after all.
-            self.call().uncount_request();
-        } else if self.call().is_observed() {
-            self.announce(ending, error.as_deref());
+            return self.call().uncount_request();
+        }
+        let bill = self.attempt.bill(ending);
+        if let Some(bill) = bill {
+            self.call().requests().set_bill(self.index, bill);
+        }
+        if self.call().is_observed() {
+            self.announce(ending, bill, error.as_deref());
         }
     }
 
-    fn announce(&self, ending: Ending, error: Option<&ModelError>) {
+    fn announce(&self, ending: Ending, bill: Option<Bill>, error: Option<&ModelError>) {
         let call = self.call();
-        let bill = self.attempt.bill(ending);
         let cost = bill.and_then(|bill| bill.cost);
         self.record_on_spans(ending, error, cost);
         call.emit(&Event::AttemptEnded {

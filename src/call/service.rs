@@ -1,5 +1,7 @@
 //! Services that take a [`ModelRequest`]: a whole stack, a check of one, and the layer that only begins a call.
 
+use std::fmt;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::TryFutureExt;
@@ -10,23 +12,49 @@ use tower::{BoxError, Layer, Service};
 use super::bounded::Bounded;
 use super::request::ModelRequest;
 use super::response::{Classified, ModelResponse};
+use super::view::PayloadView;
+use crate::types::body::Body;
 use crate::types::error::ModelError;
+use crate::types::payload::HttpRequest;
 
 /// A service that takes [`ModelRequest`]s, and so can stand below Classify.
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` does not take a `ModelRequest`",
-    label = "this stack needs a `Transport` at its bottom",
-    note = "wrap an HTTP client with `Transport::new(client)`, or a reqwest client with `Transport::from(client)`"
+    message = "`{Self}` cannot stand below `ClassifyLayer`",
+    label = "the layers are in the wrong order, or the stack has no `Transport`",
+    note = "if that is another of our layers, move `ClassifyLayer` to the end, directly above your service",
+    note = "if it is an HTTP client, wrap it with `Transport::new(client)`, or for reqwest `Transport::from(client)`"
 )]
-pub trait ModelService<P>: Service<ModelRequest<P>, Error: Into<BoxError>> {}
+pub trait ModelService<P>: Service<ModelRequest<P>> {}
 
 #[diagnostic::do_not_recommend]
-impl<S, P> ModelService<P> for S where S: Service<ModelRequest<P>, Error: Into<BoxError>> {}
+impl<S: Service<ModelRequest<P>>, P> ModelService<P> for S {}
 
-/// Does nothing, and fails to compile with the cause if a stack cannot take HTTP requests.
+/// An error that Classify can read.
+#[diagnostic::on_unimplemented(
+    message = "your service's error `{Self}` does not implement `std::error::Error`",
+    label = "`ClassifyLayer` cannot read this service's errors",
+    note = "implement `Error` for it, and make it `Send + Sync + 'static`"
+)]
+pub trait ServiceError: Into<BoxError> {}
+
+#[diagnostic::do_not_recommend]
+impl<E: Into<BoxError>> ServiceError for E {}
+
+/// A payload that can be sent more than once.
+#[diagnostic::on_unimplemented(
+    message = "the payload `{Self}` does not implement `Clone`, so it cannot be sent again",
+    label = "Retry and Fallback need a copy for each attempt",
+    note = "derive `Clone` for it, or put it in an `Arc`"
+)]
+pub trait Resendable: Clone {}
+
+#[diagnostic::do_not_recommend]
+impl<P: Clone> Resendable for P {}
+
+/// Does nothing, and fails to compile with the cause if a stack cannot take requests, of whatever payload.
 ///
 /// Call it when the compiler says only that "`oneshot` exists but its trait bounds were not satisfied".
-/// It then names what is missing: a `ClassifyLayer`, or a `Transport`.
+/// It then names the mistake, such as a missing `ClassifyLayer` or `Transport`, or a payload without `Clone`.
 ///
 /// ```
 /// use llm_tower::testing::ScriptedProvider;
@@ -45,10 +73,77 @@ impl<S, P> ModelService<P> for S where S: Service<ModelRequest<P>, Error: Into<B
 /// let client = tower::ServiceBuilder::new().layer(RetryLayer::default()).service(ScriptedProvider::default());
 /// llm_tower::call::check(&client); // "`Response<…>` has not been classified"
 /// ```
-pub fn check<S: Service<ModelRequest>>(_stack: &S) {}
+pub fn check<S: Service<ModelRequest<P>>, P>(_stack: &S) {}
 
-/// A whole stack over HTTP, with its type erased. Clones share all state, so keep one in your application's.
-pub type ModelClient = BoxCloneSyncService<ModelRequest, ModelResponse, ModelError>;
+/// A whole stack with its type erased, which takes payloads of the type `P` and answers with an `R`. By default both are
+/// HTTP's. Clones share all state, so keep one in your application's.
+pub type ModelClient<P = HttpRequest, R = http::Response<Body>> =
+    BoxCloneSyncService<ModelRequest<P>, ModelResponse<R>, ModelError>;
+
+/// Gives every request a [`PayloadView`], unless it has one. Put it above all other layers.
+///
+/// ```
+/// use llm_tower::call::{AsJson, ViewLayer};
+///
+/// let layer: ViewLayer<serde_json::Value> = ViewLayer::new(AsJson);
+/// ```
+pub struct ViewLayer<P>(Arc<dyn PayloadView<P>>);
+
+impl<P> ViewLayer<P> {
+    /// A layer with this view.
+    pub fn new(view: impl PayloadView<P>) -> Self {
+        Self(Arc::new(view))
+    }
+}
+
+impl<P> Clone for ViewLayer<P> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<P> fmt::Debug for ViewLayer<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ViewLayer").finish_non_exhaustive()
+    }
+}
+
+impl<S, P> Layer<S> for ViewLayer<P> {
+    type Service = Viewed<S, P>;
+
+    fn layer(&self, inner: S) -> Viewed<S, P> {
+        Viewed {
+            inner,
+            layer: self.clone(),
+        }
+    }
+}
+
+/// The service that [`ViewLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct Viewed<S, P> {
+    inner: S,
+    layer: ViewLayer<P>,
+}
+
+inner_accessors!(Viewed<S, P>);
+
+impl<S: Service<ModelRequest<P>>, P> Service<ModelRequest<P>> for Viewed<S, P> {
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = S::Future;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: ModelRequest<P>) -> S::Future {
+        match request.given_view() {
+            Some(_) => self.inner.call(request),
+            None => self.inner.call(request.with_view(self.layer.0.clone())),
+        }
+    }
+}
 
 /// Begins the call, so that its deadline and scope also cover the layers below, such as tower's own.
 ///

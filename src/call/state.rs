@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use tracing::Span;
 use tracing::field::Empty;
 
-use super::event::{Event, Observer};
+use super::event::{Event, LONG_WAIT, Observer};
 use super::requests::Requests;
 use super::scope::{RunId, Scope, deadline_passed};
 use super::settings::{CallSettings, Priority};
@@ -23,7 +23,7 @@ use crate::types::hook::contain;
 use crate::types::kind::Kind;
 use crate::types::target::Target;
 use crate::types::usage::Usage;
-use crate::util::time::later;
+use crate::util::time::{later, rounded};
 
 /// The default wait for an answer to begin, and the most that a target's other answers extend it to.
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
@@ -48,7 +48,8 @@ pub(super) struct Inner {
     pub span: Span,
     pub is_probe: bool,
     pub state: Mutex<State>,
-    requests: Mutex<Requests>,
+    /// The response shares it, and so knows them after the call has ended.
+    pub requests: Arc<Mutex<Requests>>,
 }
 
 #[derive(Default)]
@@ -169,10 +170,18 @@ impl Call {
     pub(super) fn start(target: &Target, settings: Option<&CallSettings>) -> Self {
         let probe_of = settings.and_then(|settings| settings.probe_of.clone());
         let is_probe = probe_of.is_some();
+        static LAST_ID: AtomicU64 = AtomicU64::new(0);
+        let id = LAST_ID.fetch_add(1, Relaxed) + 1;
         let span = if is_probe {
             Span::none()
         } else {
-            described_span!("call", otel.name = Empty, otel.kind = "client")
+            described_span!(
+                "call",
+                otel.name = Empty,
+                otel.kind = "client",
+                llm_tower.call_id = id as i64,
+                llm_tower.queued = Empty
+            )
         };
         let mut state = State {
             trace: (!span.is_disabled()).then(|| Box::new(Trace::new(target))),
@@ -187,14 +196,13 @@ impl Call {
             state.tenant.clone_from(&settings.tenant);
             state.observers.clone_from(&settings.observers);
         }
-        static LAST_ID: AtomicU64 = AtomicU64::new(0);
         Self(Arc::new(Inner {
-            id: LAST_ID.fetch_add(1, Relaxed) + 1,
+            id,
             started: Instant::now(),
             is_probe,
             span,
             state: Mutex::new(state),
-            requests: Mutex::default(),
+            requests: Arc::default(),
         }))
     }
 
@@ -251,7 +259,8 @@ impl Call {
     }
 
     /// Stops the clock of the default deadline until the result is dropped, as for a wait in a queue that
-    /// has bounds of its own. A [chosen](Self::chosen_deadline) deadline runs on.
+    /// has bounds of its own. A [chosen](Self::chosen_deadline) deadline runs on. The time counts as
+    /// [queued](super::Timing::queued).
     pub fn hold_default_deadline(&self) -> DeadlineHold {
         let mut state = self.0.state.lock();
         let (_, count) = state.holds.get_or_insert((Instant::now(), 0));
@@ -438,11 +447,30 @@ pub struct DeadlineHold(Call);
 
 impl Drop for DeadlineHold {
     fn drop(&mut self) {
-        let Self(Call(call)) = self;
-        let mut state = call.state.lock();
-        match state.holds.take() {
-            Some((since, 1)) => state.held_for += since.elapsed(),
-            holds => state.holds = holds.map(|(since, count)| (since, count - 1)),
+        let Self(call) = self;
+        let mut state = call.0.state.lock();
+        let waited = match state.holds.take() {
+            Some((since, 1)) => since.elapsed(),
+            holds => {
+                state.holds = holds.map(|(since, count)| (since, count - 1));
+                return;
+            }
+        };
+        state.held_for += waited;
+        drop(state);
+        call.note_wait(waited);
+    }
+}
+
+impl Call {
+    fn note_wait(&self, waited: Duration) {
+        let mut requests = self.requests();
+        requests.queued += waited;
+        let in_all = requests.queued;
+        drop(requests);
+        if waited >= LONG_WAIT && !self.is_probe() {
+            self.span().record("llm_tower.queued", in_all.as_secs_f64());
+            tracing::info!(target: "llm_tower", parent: self.span(), call_id = self.id(), waited = %rounded(waited), "waited in a queue");
         }
     }
 }

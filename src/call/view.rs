@@ -2,24 +2,30 @@
 
 use bytes::Bytes;
 
-use crate::types::usage::{Estimate, Tier};
+use crate::types::usage::{BYTES_PER_TOKEN, Estimate, Tier};
 
 /// Tells the layers about payloads of the type `P`, so that they need not know that type.
 ///
-/// An HTTP request has a view already. Give any other payload one with
-/// [`ModelRequest::with_view`](crate::ModelRequest::with_view). Each method has a default, for a payload of which
-/// nothing is known. They run inside the call, so keep them quick.
+/// An HTTP request has a view already. Give any other payload one with [`StackLayer::view`](crate::StackLayer::view), a
+/// [`ViewLayer`](super::ViewLayer) or [`ModelRequest::with_view`](crate::ModelRequest::with_view). If it implements
+/// `Serialize`, [`AsJson`] will do. Otherwise give its [`text`](Self::text), from which most of the rest follows.
+///
+/// The methods run inside the call, so keep them quick.
 ///
 /// ```
 /// use std::sync::Arc;
 /// use llm_tower::call::PayloadView;
-/// use llm_tower::{Estimate, ModelRequest, Target};
+/// use llm_tower::{ModelRequest, Target};
 ///
 /// struct Prompts;
 ///
 /// impl PayloadView<String> for Prompts {
-///     fn estimate(&self, prompt: &String) -> Estimate {
-///         Estimate::rough(prompt.len() as u32 / 4)
+///     fn text(&self, prompt: &String) -> bytes::Bytes {
+///         prompt.clone().into()
+///     }
+///
+///     fn probe(&self, _: &String) -> Option<String> {
+///         Some("Say OK.".to_owned())
 ///     }
 /// }
 ///
@@ -27,9 +33,16 @@ use crate::types::usage::{Estimate, Tier};
 /// assert_eq!(request.estimate().input, 3);
 /// ```
 pub trait PayloadView<P>: Send + Sync + 'static {
-    /// Its input tokens and its output cap.
-    fn estimate(&self, _payload: &P) -> Estimate {
-        Estimate::default()
+    /// All that it says, as plain text or as JSON. Errors that quote it are redacted. Empty if that cannot be told.
+    fn text(&self, _payload: &P) -> Bytes {
+        Bytes::new()
+    }
+
+    /// Its input tokens and its output cap. The default goes by the length of its text. With no input, it counts as of
+    /// unknown size.
+    fn estimate(&self, payload: &P) -> Estimate {
+        let tokens = self.text(payload).len().div_ceil(BYTES_PER_TOKEN);
+        Estimate::rough(u32::try_from(tokens).unwrap_or(u32::MAX))
     }
 
     /// What else bears on its cost.
@@ -48,9 +61,9 @@ pub trait PayloadView<P>: Send + Sync + 'static {
     }
 
     /// Bytes that two payloads share if they are the same request, so that one bad request cannot open a circuit.
-    /// Empty if that cannot be told.
-    fn identity(&self, _payload: &P) -> Bytes {
-        Bytes::new()
+    /// Default: its text.
+    fn identity(&self, payload: &P) -> Bytes {
+        self.text(payload)
     }
 
     /// A [probe](crate::Route::probe) in its place: a request for a few tokens, with none of the user's text.
@@ -58,6 +71,11 @@ pub trait PayloadView<P>: Send + Sync + 'static {
         None
     }
 }
+
+/// The [`PayloadView`] of any type that implements `Serialize`. It reads the payload's JSON as it would a request's body, so
+/// it also finds an output cap, images and tools that have a vendor's names. It knows no probe.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct AsJson;
 
 /// How a request may be sent more than once, from the strictest on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

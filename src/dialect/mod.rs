@@ -15,7 +15,9 @@ pub(crate) mod stream;
 #[cfg(feature = "translate")]
 pub(crate) mod translation;
 
+pub use self::answer::events::SeveralChoices;
 pub use self::answer::reader::{FormatReader, Reading};
+pub use self::fixes::parameters::Parameters;
 pub use self::fixes::vendor::Vendor;
 pub use self::formats::format::Format;
 pub use self::request::optional_tools::OptionalTools;

@@ -43,6 +43,27 @@ pub(crate) struct AnswerContext {
     is_structured: bool,
 }
 
+#[cfg(feature = "testing")]
+impl AnswerContext {
+    /// For an answer to a request that nobody has read.
+    pub(crate) fn plain(providers: Format, callers: Format, is_stream: bool) -> Self {
+        Self {
+            callers,
+            providers,
+            answer_options: AnswerOptions {
+                stream: is_stream,
+                reasoning: true,
+                ..AnswerOptions::default()
+            },
+            model: String::new(),
+            started: Instant::now(),
+            renamed: Renamed::default(),
+            call_ids: HashSet::default(),
+            is_structured: false,
+        }
+    }
+}
+
 /// A request in its provider's format.
 pub(crate) struct Translated {
     pub body: Bytes,

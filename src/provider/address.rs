@@ -15,6 +15,7 @@ use crate::dialect::formats::endpoint;
 use crate::dialect::formats::endpoint::Endpoint;
 use crate::dialect::formats::format::Format;
 use crate::dialect::json::tree::Node;
+use crate::dialect::request::form;
 use crate::dialect::request::probe::Probe;
 use crate::dialect::request::scan::{
     Scan, asks_for_array, asks_for_stream, edit_body, set_model, unroutable,
@@ -267,6 +268,8 @@ impl Address {
             || model_in_path.is_none() && Endpoint::of(suffix) != Endpoint::Other
         {
             set_model(http, &self.quoted_model);
+        } else {
+            form::set_model(http, &self.model);
         }
         if format == Some(Format::Responses) {
             change::apply(http, Format::Responses, &[Change::UndoInvented])?;

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use crate::call::extensions::WithholdClientKeys;
 use crate::call::owners::Owners;
 use crate::call::request::ModelRequest;
+use crate::dialect::fixes::parameters::{self, Parameters};
 use crate::dialect::formats::api::Api;
 use crate::dialect::formats::endpoint;
 use crate::dialect::request::probe::Probe;
+use crate::dialect::request::scan::Scan;
 use crate::types::error::ModelError;
 use crate::types::hook::contain;
 use crate::types::payload::HttpRequest;
@@ -69,6 +71,8 @@ impl<P> Destination<P> {
     /// An error from it stands for this target's answer, and nothing is sent. It can also run on copies that
     /// are not sent: to see whether it adds tools that the provider runs, and to address a probe.
     ///
+    /// It sees the body in the caller's format. For a field in the target's own, use [`set`](Self::set).
+    ///
     /// If it sets a key, such as a tenant's, each key gets its own circuit and limits.
     #[must_use]
     pub fn rewrite(
@@ -111,6 +115,37 @@ impl<P> Destination<P> {
     }
 }
 
+impl Destination {
+    /// Sets a top-level field of each request for an answer, in the target's own format and after any translation. An
+    /// object is merged with the request's own, unless it has a `type`.
+    ///
+    /// ```
+    /// use llm_tower::Provider;
+    ///
+    /// let thinking = serde_json::json!({"type": "adaptive"});
+    /// let backup = Provider::preset("anthropic", None)?.model("small").set("thinking", thinking).remove("temperature");
+    /// # Ok::<(), llm_tower::ConfigError>(())
+    /// ```
+    #[must_use]
+    pub fn set(self, field: impl Into<String>, value: impl Into<serde_json::Value>) -> Self {
+        self.changing(field.into(), Some(value.into()))
+    }
+
+    /// Removes a top-level field, in the same way.
+    #[must_use]
+    pub fn remove(self, field: impl Into<String>) -> Self {
+        self.changing(field.into(), None)
+    }
+
+    fn changing(mut self, field: String, value: Option<serde_json::Value>) -> Self {
+        self.rewrites.push(Arc::new(move |request| {
+            parameters::change(request.payload_mut(), &field, value.as_ref());
+            Ok(())
+        }));
+        self
+    }
+}
+
 /// What the destinations of one set of routes must know of each other's accounts.
 #[derive(Clone)]
 pub(crate) struct RouteAccounts {
@@ -132,12 +167,19 @@ impl<P: 'static> Destination<P> {
             .http()
             .and_then(|http| http.uri().authority().cloned());
         request.expand_recalled();
+        let before_hooks = request
+            .http()
+            .filter(|_| self.has_hooks)
+            .map(|http| Scan::peek(http).into_owned());
         for rewrite in &self.rewrites {
             contain("rewrite", || rewrite(request))??;
         }
         let Some(http) = request.http_mut() else {
             return Ok(());
         };
+        if let Some(before) = &before_hooks {
+            parameters::keep_from_translation(http, before);
+        }
         let is_clients_own = match callers_host {
             Some(host) => http.uri().authority() == Some(&host),
             None => accounts.clients_provider.as_deref() == Some(self.target.provider()),
@@ -159,9 +201,10 @@ impl<P: 'static> Destination<P> {
 
     /// Turns a request that is addressed to it into its probe. Returns false if we know of none.
     pub(crate) fn make_probe(&self, request: &mut ModelRequest<P>) -> bool {
-        request
-            .http_mut()
-            .is_some_and(|http| self.probe.replace(http))
+        request.http_mut().is_some_and(|http| {
+            Parameters::forget(http);
+            self.probe.replace(http)
+        })
     }
 }
 

@@ -11,6 +11,7 @@ use crate::fleet::client::Fleet;
 use crate::layers::breaker::circuit::CircuitStatus;
 use crate::layers::budget::accounts::BudgetStatus;
 use crate::layers::budget::spend::Spend;
+use crate::layers::classify::adapter::AnswerForm;
 use crate::layers::limit::status::LimitStatus;
 use crate::types::target::Target;
 
@@ -51,7 +52,7 @@ pub struct TargetHealth {
     pub spend: Option<Spend>,
 }
 
-impl StackLayer {
+impl<P: 'static, A: AnswerForm> StackLayer<P, A> {
     /// A snapshot of every target and budget. It waits only for a fleet's store.
     ///
     /// ```
@@ -92,7 +93,7 @@ impl StackLayer {
                 Some(accounts) => accounts.budgets().await,
                 None => Vec::new(),
             },
-            is_store_connected: self.fleet.as_ref().map(Fleet::is_connected),
+            is_store_connected: self.common.fleet.as_ref().map(Fleet::is_connected),
         }
     }
 }

@@ -4,5 +4,7 @@
 pub(crate) mod config;
 pub(crate) mod health;
 pub(crate) mod layer;
+mod over_http;
 pub(crate) mod plugin;
 pub(crate) mod running;
+mod typed;

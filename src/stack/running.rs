@@ -8,6 +8,9 @@ use tower::{Layer, ServiceExt, service_fn};
 
 use super::layer::StackLayer;
 use crate::call::service::ModelClient;
+use crate::layers::classify::adapter::AnswerForm;
+use crate::layers::classify::http::Http;
+use crate::types::payload::HttpRequest;
 
 /// A stack on a transport, whose settings can be replaced while calls run. Clones are the same stack.
 ///
@@ -20,23 +23,25 @@ use crate::call::service::ModelClient;
 /// let client = running.client();
 /// running.reload(stack("new")); // `client` now calls the new model
 /// ```
-#[derive(Clone)]
-pub struct RunningStack(Arc<Inner>);
+pub struct RunningStack<P = HttpRequest, A: AnswerForm = Http>(Arc<Inner<P, A>>);
 
-struct Inner {
+type Build<P, A> =
+    dyn Fn(&StackLayer<P, A>) -> ModelClient<P, <A as AnswerForm>::Answer> + Send + Sync;
+
+struct Inner<P, A: AnswerForm> {
     /// Puts a stack on the transport, which outlasts reloads and so keeps its connections.
-    build: Box<dyn Fn(&StackLayer) -> ModelClient + Send + Sync>,
+    build: Box<Build<P, A>>,
     /// Locked for the whole of a reload, so that each inherits from the one before.
-    stack: Mutex<StackLayer>,
-    client: RwLock<ModelClient>,
+    stack: Mutex<StackLayer<P, A>>,
+    client: RwLock<ModelClient<P, A::Answer>>,
 }
 
-impl RunningStack {
+impl<P: Send + 'static, A: AnswerForm> RunningStack<P, A> {
     /// Starts with these settings.
-    pub fn new<S>(stack: StackLayer, transport: S) -> Self
+    pub fn new<S>(stack: StackLayer<P, A>, transport: S) -> Self
     where
         S: Clone + Send + Sync + 'static,
-        StackLayer: Layer<S, Service = ModelClient>,
+        StackLayer<P, A>: Layer<S, Service = ModelClient<P, A::Answer>>,
     {
         Self(Arc::new(Inner {
             client: RwLock::new(stack.layer(transport.clone())),
@@ -47,7 +52,7 @@ impl RunningStack {
 
     /// Sends new calls through `stack`, which [inherits](StackLayer::inherit) all state. Calls in flight finish on
     /// the old one.
-    pub fn reload(&self, stack: StackLayer) {
+    pub fn reload(&self, stack: StackLayer<P, A>) {
         let mut current = self.0.stack.lock();
         *current = stack.inherit(&current);
         let client = (self.0.build)(&current);
@@ -55,7 +60,7 @@ impl RunningStack {
     }
 
     /// A client that always uses the newest settings.
-    pub fn client(&self) -> ModelClient {
+    pub fn client(&self) -> ModelClient<P, A::Answer> {
         let running = self.0.clone();
         ModelClient::new(service_fn(move |request| {
             running.client.read().clone().oneshot(request)
@@ -63,12 +68,18 @@ impl RunningStack {
     }
 
     /// The newest settings, for their [`health`](StackLayer::health) and their other views.
-    pub fn stack(&self) -> StackLayer {
+    pub fn stack(&self) -> StackLayer<P, A> {
         self.0.stack.lock().clone()
     }
 }
 
-impl fmt::Debug for RunningStack {
+impl<P, A: AnswerForm> Clone for RunningStack<P, A> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<P, A: AnswerForm> fmt::Debug for RunningStack<P, A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RunningStack").finish_non_exhaustive()
     }

@@ -10,10 +10,16 @@ use http_body_util::{BodyExt, StreamBody};
 use serde_json::{Value, json};
 use tower::BoxError;
 
+use super::script::{self, Piece};
+use crate::dialect::formats::format::Format;
+
 /// The body of the kit's responses.
 pub type ScriptedBody = UnsyncBoxBody<Bytes, BoxError>;
 
 /// What a [`ScriptedProvider`](super::ScriptedProvider) does with one request.
+///
+/// Texts, tool calls and streams go out in whichever of the five formats the request has. Bytes and events that you give
+/// go out as they are.
 ///
 /// ```
 /// use std::time::Duration;
@@ -22,6 +28,7 @@ pub type ScriptedBody = UnsyncBoxBody<Bytes, BoxError>;
 /// let throttle = Answer::error(429, "Slow down").header("retry-after", "2");
 /// let late = Answer::text("Hello").after(Duration::from_secs(5));
 /// let broken = Answer::partial_stream(["Hel"]).then_reset();
+/// let call = Answer::tool_call("weather", serde_json::json!({"city": "Oslo"})).usage(1_200, 30);
 /// ```
 #[derive(Clone, Debug)]
 pub struct Answer {
@@ -29,7 +36,7 @@ pub struct Answer {
     /// `None` if no response comes at all.
     status: Option<StatusCode>,
     headers: HeaderMap,
-    pieces: Vec<(Duration, Bytes)>,
+    pieces: Vec<Piece>,
     end: End,
 }
 
@@ -45,8 +52,13 @@ fn chunk(delta: &Value, finish: Option<&str>) -> Value {
     json!({"id": "scripted", "object": "chat.completion.chunk", "created": 0, "model": "scripted", "choices": [choice]})
 }
 
-fn usage() -> Value {
-    json!({"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15})
+fn call(index: usize, name: &str, arguments: &Value) -> Value {
+    let function = json!({"name": name, "arguments": arguments.to_string()});
+    json!({"index": index, "id": format!("call_{index}"), "type": "function", "function": function})
+}
+
+fn usage(input: u32, output: u32) -> Value {
+    json!({"prompt_tokens": input, "completion_tokens": output, "total_tokens": u64::from(input) + u64::from(output)})
 }
 
 impl Answer {
@@ -68,11 +80,23 @@ impl Answer {
             .chunk(Duration::ZERO, body)
     }
 
-    /// A whole chat completion, which reports 10 input and 5 output tokens.
+    /// A whole answer, which reports 10 input and 5 output tokens.
     pub fn text(text: &str) -> Self {
-        let choice = json!({"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"});
-        let body = json!({"id": "scripted", "object": "chat.completion", "created": 0, "model": "scripted", "choices": [choice], "usage": usage()});
-        Self::raw(200, body.to_string())
+        Self::whole(&json!({"role": "assistant", "content": text}), "stop")
+    }
+
+    fn whole(message: &Value, finish: &str) -> Self {
+        let choice = json!({"index": 0, "message": message, "finish_reason": finish});
+        let body = json!({"id": "scripted", "object": "chat.completion", "created": 0, "model": "scripted", "choices": [choice], "usage": usage(10, 5)});
+        Self::raw(200, "").with(Piece::whole(body))
+    }
+
+    /// The same for an answer that calls a tool.
+    pub fn tool_call(name: &str, arguments: Value) -> Self {
+        Self::whole(
+            &json!({"role": "assistant", "content": null, "tool_calls": [call(0, name, &arguments)]}),
+            "tool_calls",
+        )
     }
 
     /// An error in OpenAI's envelope.
@@ -89,16 +113,18 @@ impl Answer {
         Self::raw(200, "").header("content-type", "text/event-stream")
     }
 
-    /// A chat stream of these pieces that stops with no finish reason.
+    /// A stream of these pieces that stops with no finish reason.
     pub fn partial_stream<'a>(pieces: impl IntoIterator<Item = &'a str>) -> Self {
-        let opening =
-            Self::events().event(chunk(&json!({"role": "assistant", "content": ""}), None));
+        let opening = Self::events().with(Piece::event(
+            Duration::ZERO,
+            chunk(&json!({"role": "assistant", "content": ""}), None),
+        ));
         pieces
             .into_iter()
             .fold(opening, |answer, piece| answer.token(Duration::ZERO, piece))
     }
 
-    /// A complete chat stream of these pieces.
+    /// A complete stream of these pieces.
     pub fn stream<'a>(pieces: impl IntoIterator<Item = &'a str>) -> Self {
         Self::partial_stream(pieces).finish().event("[DONE]")
     }
@@ -141,11 +167,20 @@ impl Answer {
 
     /// Adds bytes to the body, after a delay.
     #[must_use]
-    pub fn chunk(mut self, delay: Duration, bytes: impl Into<Bytes>) -> Self {
-        self.pieces.extend(
-            Some((delay, bytes.into()))
-                .filter(|(delay, bytes)| !delay.is_zero() || !bytes.is_empty()),
-        );
+    pub fn chunk(self, delay: Duration, bytes: impl Into<Bytes>) -> Self {
+        let bytes = bytes.into();
+        if delay.is_zero() && bytes.is_empty() {
+            return self;
+        }
+        self.with(Piece {
+            delay,
+            bytes,
+            chat: None,
+        })
+    }
+
+    fn with(mut self, piece: Piece) -> Self {
+        self.pieces.push(piece);
         self
     }
 
@@ -155,21 +190,62 @@ impl Answer {
         self.chunk(Duration::ZERO, format!("data: {data}\n\n"))
     }
 
-    /// Adds a chat chunk with this text, after a delay.
+    /// Adds this text to a stream, after a delay.
     #[must_use]
     pub fn token(self, delay: Duration, text: &str) -> Self {
-        self.chunk(
-            delay,
-            format!("data: {}\n\n", chunk(&json!({"content": text}), None)),
-        )
+        self.with(Piece::event(delay, chunk(&json!({"content": text}), None)))
     }
 
-    /// Adds the chat chunk with the finish reason and the usage.
+    /// Adds a tool call to a stream.
+    #[must_use]
+    pub fn call(self, name: &str, arguments: Value) -> Self {
+        let delta = json!({"tool_calls": [call(self.calls(), name, &arguments)]});
+        self.with(Piece::event(Duration::ZERO, chunk(&delta, None)))
+    }
+
+    fn calls(&self) -> usize {
+        let events = self.pieces.iter().filter_map(|piece| piece.chat.as_deref());
+        events
+            .filter(|event| event["choices"][0]["delta"]["tool_calls"].is_array())
+            .count()
+    }
+
+    /// Ends a stream with its finish reason and its usage.
     #[must_use]
     pub fn finish(self) -> Self {
-        let mut last = chunk(&json!({}), Some("stop"));
-        last["usage"] = usage();
-        self.event(last)
+        let mut last = chunk(
+            &json!({}),
+            Some(if self.calls() > 0 {
+                "tool_calls"
+            } else {
+                "stop"
+            }),
+        );
+        last["usage"] = usage(10, 5);
+        self.with(Piece::event(Duration::ZERO, last))
+    }
+
+    /// Sets the usage of a whole answer, or of a stream that has its finish.
+    #[must_use]
+    pub fn usage(self, input: u32, output: u32) -> Self {
+        self.with_ending(|ending| ending["usage"] = usage(input, output))
+    }
+
+    /// Has the same end as one does that reaches its output cap.
+    #[must_use]
+    pub fn at_output_cap(self) -> Self {
+        self.with_ending(|ending| ending["choices"][0]["finish_reason"] = "length".into())
+    }
+
+    fn with_ending(mut self, change: impl Fn(&mut Value)) -> Self {
+        for piece in self
+            .pieces
+            .iter_mut()
+            .filter(|piece| piece.usage().is_some())
+        {
+            piece.edit(&change);
+        }
+        self
     }
 
     /// Resets the connection after the body so far.
@@ -187,6 +263,21 @@ impl Answer {
         Self {
             end: End::Hang,
             ..self
+        }
+    }
+
+    /// The same answer for a request of this format.
+    pub(super) fn in_format(mut self, format: Option<Format>) -> Self {
+        let is_scripted = self.pieces.iter().any(|piece| piece.chat.is_some());
+        let Some(format) = format.filter(|&format| is_scripted && format != Format::Chat) else {
+            return self;
+        };
+        let is_stream = self.pieces.iter().any(Piece::is_event);
+        self.pieces = script::translate(self.pieces, format, is_stream);
+        if is_stream {
+            self.header("content-type", format.framing().media_type())
+        } else {
+            self
         }
     }
 
@@ -217,7 +308,7 @@ impl Answer {
         let Some(status) = self.status else {
             return ending.await.and(Err("the script has no response".into()));
         };
-        let pieces = stream::iter(self.pieces).then(|(delay, bytes)| async move {
+        let pieces = stream::iter(self.pieces).then(|Piece { delay, bytes, .. }| async move {
             pause(delay).await;
             Ok(Frame::data(bytes))
         });

@@ -16,11 +16,12 @@
 mod answer;
 mod fault;
 mod provider;
+mod script;
 mod server;
 
 pub use self::answer::Answer;
 #[doc(hidden)]
 pub use self::answer::ScriptedBody;
-pub use self::fault::{FaultLayer, Faulty};
+pub use self::fault::{FaultLayer, Faulty, TypedFaultLayer, TypedFaulty};
 pub use self::provider::{Received, ScriptedProvider};
 pub use self::server::Server;

@@ -10,6 +10,7 @@ use tower::{BoxError, Service};
 
 use super::answer::{Answer, ScriptedBody};
 use crate::call::request::ModelRequest;
+use crate::dialect::formats::format::Format;
 use crate::dialect::request::probe::PROBE_HEADER;
 use crate::types::payload::HttpRequest;
 
@@ -178,11 +179,16 @@ impl Service<ModelRequest> for ScriptedProvider {
 
     fn call(&mut self, request: ModelRequest) -> Self::Future {
         let model = request.target().model().to_owned();
+        let format = Format::of(request.payload());
         if request.is_probe() || request.payload().headers().contains_key(PROBE_HEADER) {
-            return Box::pin(self.answer_probe(&model).play(()));
+            return Box::pin(self.answer_probe(&model).in_format(format).play(()));
         }
         let open = self.state.lock().open.clone();
-        Box::pin(self.answer_call(model, request.into_payload()).play(open))
+        Box::pin(
+            self.answer_call(model, request.into_payload())
+                .in_format(format)
+                .play(open),
+        )
     }
 }
 

@@ -327,6 +327,12 @@ impl ModelError {
         self.0.listing = listing;
     }
 
+    /// Takes a message that has been redacted. The source is dropped, since it may say the same.
+    pub(crate) fn redact(&mut self, message: String) {
+        self.0.message = message;
+        self.0.source = None;
+    }
+
     pub(crate) fn set_changed(&mut self, fields: Vec<String>) {
         self.0.changed = fields;
     }

@@ -16,5 +16,6 @@ pub(crate) mod price;
 pub(crate) mod quota;
 mod stored_error;
 pub(crate) mod target;
+pub(crate) mod timing;
 pub(crate) mod typical;
 pub(crate) mod usage;

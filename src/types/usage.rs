@@ -1,5 +1,8 @@
 use serde::{Deserialize, Serialize};
 
+/// About what a token of English takes.
+pub(crate) const BYTES_PER_TOKEN: usize = 4;
+
 /// What a provider says an answer used: its tokens, and whatever else is billed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -183,6 +186,11 @@ impl Estimate {
             output_cap: None,
             exact: true,
         }
+    }
+
+    /// No request is empty, so a guess of nothing means that its payload could not be measured.
+    pub(crate) const fn is_unknown(&self) -> bool {
+        self.input == 0 && !self.exact
     }
 
     /// Adds the request's output cap.

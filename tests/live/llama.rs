@@ -3,7 +3,7 @@ use std::process::Command;
 use crate::common::process::{Process, free_port, listening_on};
 use crate::common::*;
 
-pub const KEY: &str = "live-key";
+pub const KEY: &str = "example-key";
 
 pub struct Llama {
     pub process: Process,

@@ -6,14 +6,15 @@ use std::{fmt, io};
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::{FutureExt, TryStreamExt, stream};
 use llm_tower::budget::Budget;
-use llm_tower::classify::Item;
+use llm_tower::call::{PayloadView, Repeat};
+use llm_tower::classify::{AnswerForm, Item};
 use llm_tower::fleet::Fleet;
 use llm_tower::limit::{Limits, Rate};
 use llm_tower::*;
 use serde_json::{Value, json};
 use std::sync::Arc;
 use tokio::time::{Instant, sleep_until, timeout};
-use tower::{BoxError, Layer, ServiceBuilder, ServiceExt, service_fn};
+use tower::{BoxError, Layer, ServiceExt, service_fn};
 
 use crate::scenario::{Call, Errand, INPUT_TOKENS, OUTPUT_TOKENS, Payload, Scenario};
 use crate::world::{Arrival, Reply, World};
@@ -122,6 +123,17 @@ fn budget(scenario: &Scenario) -> BudgetLayer {
     )
 }
 
+fn with_limits<P: 'static, A: AnswerForm>(
+    stack: StackLayer<P, A>,
+    scenario: &Scenario,
+    fleet: Option<&Fleet>,
+) -> StackLayer<P, A> {
+    let stack = stack
+        .limiter(|_| limiter(scenario))
+        .budget(budget(scenario));
+    fleet.into_iter().fold(stack, StackLayer::fleet)
+}
+
 fn with_settings<P>(
     request: ModelRequest<P>,
     call: Call,
@@ -146,12 +158,7 @@ fn transport_error(reply: Reply) -> BoxError {
 }
 
 fn http_client(scenario: &Scenario, world: Arc<World>, fleet: Option<&Fleet>) -> Client {
-    let mut stack = StackLayer::new(route(scenario))
-        .limiter(|_| limiter(scenario))
-        .budget(budget(scenario));
-    if let Some(fleet) = fleet {
-        stack = stack.fleet(fleet);
-    }
+    let stack = with_limits(StackLayer::new(route(scenario)), scenario, fleet);
     let client = stack.layer(service_fn(move |request: ModelRequest| {
         let body: Value = serde_json::from_slice(request.payload().body()).unwrap();
         let prompt = body["messages"][0]["content"].as_str().unwrap();
@@ -212,8 +219,37 @@ fn http_response(reply: Reply, is_stream: bool) -> Result<http::Response<String>
     Ok(response?)
 }
 
-/// A typed client's request: the number of its call, or `None` for a probe.
-type Prompt = Option<usize>;
+/// A typed client's request: the number and the errand of its call, or `None` for a probe.
+type Prompt = Option<(usize, Errand)>;
+
+struct Prompts {
+    has_probe: bool,
+    caps_output: bool,
+}
+
+impl PayloadView<Prompt> for Prompts {
+    fn text(&self, prompt: &Prompt) -> bytes::Bytes {
+        format!("{prompt:?}").into()
+    }
+
+    fn estimate(&self, _: &Prompt) -> Estimate {
+        let mut estimate = Estimate::exact(INPUT_TOKENS);
+        estimate.output_cap = self.caps_output.then_some(OUTPUT_TOKENS);
+        estimate
+    }
+
+    fn repeat(&self, prompt: &Prompt) -> Repeat {
+        match prompt {
+            Some((_, Errand::Act)) => Repeat::Never,
+            Some((_, Errand::Search)) => Repeat::InTurn,
+            _ => Repeat::Overlap,
+        }
+    }
+
+    fn probe(&self, _: &Prompt) -> Option<Prompt> {
+        self.has_probe.then_some(None)
+    }
+}
 
 fn typed_reply(reply: Reply) -> Result<Usage, BoxError> {
     let (status, wait) = match reply {
@@ -243,42 +279,26 @@ fn typed_client(
     fleet: Option<&Fleet>,
     has_probe: bool,
 ) -> Client {
-    let mut route: Route<Prompt> = route(scenario);
-    if has_probe {
-        route = route.probe_with(|_| None);
-    }
-    let mut breaker = CircuitBreakerLayer::default();
-    let mut limiter = limiter(scenario);
-    let mut budget = budget(scenario);
-    if let Some(fleet) = fleet {
-        breaker = breaker.fleet(fleet);
-        limiter = limiter.fleet(fleet);
-        budget = budget.fleet(fleet);
-    }
-    let layers = ServiceBuilder::new()
-        .layer(FallbackLayer::new(route))
-        .layer(RetryLayer::default())
-        .layer(breaker)
-        .layer(limiter)
-        .layer(budget);
+    let route: Route<Prompt> = route(scenario);
     let whole = service_fn(move |request: ModelRequest<Prompt>| {
-        let asked = world
-            .clone()
-            .ask(index_of(request.target()), *request.payload());
+        let asked = world.clone().ask(
+            index_of(request.target()),
+            request.payload().map(|(number, _)| number),
+        );
         asked.map(typed_reply)
     });
     let deadline = scenario.deadline;
-    let mut estimate = Estimate::exact(INPUT_TOKENS);
-    estimate.output_cap = scenario.caps_output.then_some(OUTPUT_TOKENS);
+    let view = Prompts {
+        has_probe,
+        caps_output: scenario.caps_output,
+    };
     let request = move |number, call: Call| {
-        let request = ModelRequest::new(Target::route("chat"), Some(number))
-            .with_estimate(estimate)
-            .acting(call.errand == Errand::Act);
+        let request = ModelRequest::new(Target::route("chat"), Some((number, call.errand)));
         with_settings(request, call, deadline)
     };
     if !scenario.streams {
-        let classify = ClassifyLayer::typed(|usage: &Usage| Some(*usage));
-        let client = layers.layer(classify).service(whole);
+        let stack = StackLayer::typed(route, |usage: &Usage| Some(*usage));
+        let client = with_limits(stack.view(view), scenario, fleet).layer(whole);
         return Box::new(move |number, call| {
             let response = client.clone().oneshot(request(number, call)).boxed();
             Box::pin(async move { Ok(response.await?.target().clone()) })
@@ -286,8 +306,8 @@ fn typed_client(
     }
     let items =
         |usage| stream::iter([Item::Content, Item::End(Some(usage))].map(Ok::<_, BoxError>));
-    let classify = ClassifyLayer::typed_stream(|item: &Item| *item);
-    let client = layers.layer(classify).service(whole.map_response(items));
+    let stack = StackLayer::typed_stream(route, |item: &Item| *item);
+    let client = with_limits(stack.view(view), scenario, fleet).layer(whole.map_response(items));
     Box::new(move |number, call| {
         let response = client.clone().oneshot(request(number, call)).boxed();
         Box::pin(async move {

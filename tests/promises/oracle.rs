@@ -119,9 +119,7 @@ impl Case<'_> {
     }
 
     fn may_overlap(&self) -> bool {
-        let is_typed_search =
-            self.call.errand == Errand::Search && self.scenario.payload != Payload::Http;
-        self.scenario.races && (self.call.errand == Errand::None || is_typed_search)
+        self.scenario.races && self.call.errand == Errand::None
     }
 
     /// Whether its answer comes before any timeout. Probes extend that, if the limits leave them room.

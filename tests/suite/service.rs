@@ -39,7 +39,7 @@ async fn exchange(app: axum::Router, request: http::request::Builder) -> (u16, S
 
 async fn ask(running: &RunningStack, session: &str) -> (u16, String) {
     let request = http::Request::post("/chat").header("authorization", format!("Bearer {session}"));
-    exchange(public::app(running.client()), request).await
+    exchange(public::app(running.clone()), request).await
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,17 +1,15 @@
 """Compares what a budget is charged for recorded answers with what the Python package genai-prices gives.
 
-Usage: check_costs.py COST_EXAMPLE RECORDINGS.jsonl
+Usage: check_costs.py READ_EXAMPLE RECORDINGS.jsonl
 
 It fails if a charge is more than 1% away and none of the causes below explains that.
 """
 
-import json
-import subprocess
 import sys
 from collections import Counter
 
 from genai_prices import calc_price, extract_usage
-from recorded import Json, body_of, documents, recordings
+from recorded import Json, body_of, documents, read_by, recordings
 
 # Each host's preset, and its name in the package.
 HOSTS = {
@@ -72,22 +70,19 @@ def by_package(recording: Json, provider: str) -> tuple[str, float] | None:
 
 
 def main(program: str, path: str) -> int:
-    cases, lines = [], []
+    cases, bills = [], []
     for recording in recordings(path):
         preset, provider = HOSTS.get(recording["host"], (None, ""))
-        priced = preset and by_package(recording, provider)
-        if priced:
-            content_type = recording["headers"].get("content-type", "application/json")
-            case = {"preset": preset, "model": priced[0], "content_type": content_type}
-            lines.append(json.dumps(case | {"body": list(body_of(recording))}))
-            cases.append((recording, *priced))
-    printed = subprocess.run([program], input="\n".join(lines), capture_output=True, text=True, check=True).stdout
+        if priced := preset and by_package(recording, provider):
+            cases.append((recording, preset, priced[0]))
+            bills.append(priced[1])
 
     tally: Counter[str] = Counter()
-    for (recording, model, expected), charged in zip(cases, map(json.loads, printed.splitlines()), strict=True):
+    for (recording, _, model), expected, read in zip(cases, bills, read_by(program, cases), strict=True):
+        charged = read["dollars"]
         body = body_of(recording).decode(errors="replace")
         cause = next((cause for words, cause in CAUSES.items() if words in body), "unexplained")
-        is_close = charged is not None and abs(charged - expected) <= 0.01 * expected
+        is_close = abs(charged - expected) <= 0.01 * expected
         tally["within 1%" if is_close else cause] += 1
         if not is_close and cause == "unexplained":
             print(f"{recording['source']}: {model}: {charged} for {expected}")

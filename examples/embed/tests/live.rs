@@ -1,7 +1,10 @@
-//! async-openai on the stack, against real llama.cpp servers. It runs with the other live tests.
+//! async-openai and genai on the stack, against real llama.cpp servers. They run with the other live tests.
 
 #[path = "../../../tests/common/mod.rs"]
 mod common;
+#[path = "../genai.rs"]
+#[allow(dead_code, reason = "the example uses the rest")]
+mod example;
 #[path = "../../../tests/live/llama.rs"]
 #[allow(dead_code, reason = "the other live tests use the rest")]
 mod llama;
@@ -46,4 +49,31 @@ async fn async_openai_survives_a_killed_primary_and_its_streams_count_as_success
         );
         llama.process.kill();
     }
+}
+
+#[tokio::test]
+#[ignore = "needs llama.cpp"]
+async fn genai_survives_a_hang_and_a_restart() {
+    let mut primary = Llama::start(256).await;
+    let backup = Llama::start(256).await;
+    let servers = Arc::new([("primary", primary.url()), ("backup", backup.url())].into());
+    let route = Route::new(["primary", "backup"].map(|name| Target::new(name, "smol")));
+    let client = example::client(route, servers).unwrap();
+    let who_answers = async || {
+        let response = client
+            .clone()
+            .oneshot(example::question("What is the capital of France?"));
+        let response = timeout(secs(60), response).await.unwrap().unwrap();
+        assert!(response.first_text().unwrap().contains("Paris"));
+        response.target().provider().to_owned()
+    };
+    assert_eq!(who_answers().await, "primary");
+
+    primary.process.signal("STOP");
+    assert_eq!(who_answers().await, "backup");
+
+    primary.process.kill();
+    assert_eq!(who_answers().await, "backup");
+    let _restarted = primary.restart().await;
+    eventually("calls return", async || who_answers().await == "primary").await;
 }

@@ -1,5 +1,6 @@
 //! Reads what a model said, in any format, whole or event by event.
 
+use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::shortcut::Shortcut;
@@ -7,9 +8,15 @@ use super::summary::is_keep_alive;
 use crate::dialect::formats::format::Format;
 use crate::dialect::json::surrogates::{Surrogates, with_object, without_halves};
 use crate::dialect::json::view::{Json, lossy_text};
-use crate::dialect::neutral::answer::{Answer, AnswerReader, BlockKind, Finish, Result, garbled};
-use crate::dialect::request::estimate::BYTES_PER_TOKEN;
+use crate::dialect::neutral::answer::{
+    Answer, AnswerReader, Block, BlockKind, Finish, Result, garbled,
+};
 use crate::dialect::stream::framing::{Decoder, Frame, Framing};
+use crate::types::error::ModelError;
+use crate::types::kind::Kind;
+use crate::types::usage::BYTES_PER_TOKEN;
+use crate::types::usage::Usage;
+use crate::util::text::pattern;
 
 pub(crate) struct AnswerReading {
     reader: Box<dyn AnswerReader>,
@@ -93,28 +100,20 @@ impl AnswerReading {
     }
 
     pub(crate) fn into_content(self) -> AnswerContent {
-        let text = self.answer.text_of(BlockKind::Text);
-        let calls = self
-            .answer
+        let answer = self.answer;
+        let calls = answer
             .blocks
-            .into_iter()
+            .iter()
             .filter(|block| block.kind == BlockKind::Call);
-        let calls = calls.map(|call| {
-            let arguments = if call.text.trim().is_empty() {
-                "{}".to_owned()
-            } else {
-                call.text
-            };
-            ToolCall {
-                name: call.name,
-                arguments,
-            }
-        });
         AnswerContent {
-            text,
-            calls: calls.collect(),
-            is_cut_short: self.answer.finish == Finish::Length,
-            is_refusal: self.answer.finish == Finish::Refused,
+            text: answer.text_of(BlockKind::Text),
+            reasoning: answer.text_of(BlockKind::Reasoning),
+            calls: calls.map(ToolCall::of).collect(),
+            finish: FinishReason::of(&answer),
+            usage: None,
+            is_cut_short: answer.finish == Finish::Length,
+            is_refusal: answer.finish == Finish::Refused,
+            unread: answer.unread.unwrap_or_default(),
         }
     }
 }
@@ -150,8 +149,16 @@ pub(crate) fn tokens_in(format: Format, mut events: &[u8]) -> u32 {
 pub struct AnswerContent {
     /// Its text, without its reasoning.
     pub text: String,
+    /// The reasoning that it showed. A validator's check is given none.
+    pub reasoning: String,
     /// The tools that the caller is to run.
     pub calls: Vec<ToolCall>,
+    /// Why it ended.
+    pub finish: FinishReason,
+    /// The usage that the provider reported. A validator's check is given none.
+    pub usage: Option<Usage>,
+    /// The types of any other content that it has, such as an image. Read the body for those.
+    pub unread: Vec<String>,
     /// Whether the output cap ended it.
     pub is_cut_short: bool,
     /// Whether the model refused.
@@ -162,13 +169,91 @@ pub struct AnswerContent {
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ToolCall {
+    /// The id that its result must name. Empty where the provider gives none.
+    pub id: String,
     /// The tool's name.
     pub name: String,
     /// As the model wrote them, or `{}` if it wrote none.
     pub arguments: String,
 }
 
+/// Why an answer ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FinishReason {
+    /// The model had finished, or met a stop sequence.
+    Stop,
+    /// It waits for the results of its calls.
+    ToolCalls,
+    /// It reached the output cap.
+    Length,
+    /// It refused, or a filter stopped it.
+    Refusal,
+    /// The provider stopped it for a reason of its own, as Anthropic does to pause a long turn.
+    Other,
+}
+
+impl FinishReason {
+    fn of(answer: &Answer) -> Self {
+        match answer.finish {
+            _ if answer.awaits_tools() => Self::ToolCalls,
+            Finish::Stop | Finish::StopSequence => Self::Stop,
+            Finish::Length => Self::Length,
+            Finish::Refused => Self::Refusal,
+            Finish::Unfinished => Self::Other,
+        }
+    }
+}
+
+impl ToolCall {
+    fn of(block: &Block) -> Self {
+        let arguments = if block.text.trim().is_empty() {
+            "{}"
+        } else {
+            &block.text
+        };
+        Self {
+            id: block.id.clone(),
+            name: block.name.clone(),
+            arguments: arguments.to_owned(),
+        }
+    }
+
+    /// Its arguments as a type of yours.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        parse(&self.arguments, Kind::ToolCall, "the call's arguments are")
+    }
+}
+
+/// serde's own message is left out, since it can quote what the model said. It is the error's source.
+fn parse<T: DeserializeOwned>(json: &str, kind: Kind, subject: &str) -> Result<T> {
+    serde_json::from_str(json).map_err(|cause| {
+        let wanted = std::any::type_name::<T>();
+        let place = format!("line {}, column {}", cause.line(), cause.column());
+        ModelError::new(
+            kind,
+            format!("{subject} not the JSON of `{wanted}`, at {place}"),
+        )
+        .with_source(cause)
+    })
+}
+
 impl AnswerContent {
+    /// Its text as a type of yours. The JSON may stand in a Markdown code block, as models like to write it.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        let text = self.text.trim();
+        let fenced = pattern!(r"(?s)^```[A-Za-z]*(.*)```$").captures(text);
+        let json = fenced
+            .and_then(|found| found.get(1))
+            .map_or(text, |json| json.as_str());
+        let subject = if self.is_cut_short {
+            "the output cap cut the answer short, so it is"
+        } else {
+            "the answer is"
+        };
+        parse(json, Kind::Unknown, subject)
+    }
+
     /// `framing` is `None` for a whole answer. The result is `None` for one that holds more than text and calls.
     pub(crate) fn read(format: Format, framing: Option<Framing>, mut body: &[u8]) -> Option<Self> {
         let mut reading = AnswerReading::new(format);
@@ -198,6 +283,7 @@ impl std::fmt::Debug for AnswerContent {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("AnswerContent")
             .field("calls", &self.calls)
+            .field("finish", &self.finish)
             .finish_non_exhaustive()
     }
 }

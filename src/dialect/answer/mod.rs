@@ -4,6 +4,7 @@
 
 pub(crate) mod content;
 pub(crate) mod document;
+pub(crate) mod events;
 pub(crate) mod formats;
 pub(crate) mod read;
 pub(crate) mod reader;

@@ -2,7 +2,7 @@
 
 use super::usage::Counts;
 use crate::dialect::errors::judge::RuleMatch;
-use crate::dialect::request::estimate::BYTES_PER_TOKEN;
+use crate::types::usage::BYTES_PER_TOKEN;
 
 /// What one body or event says.
 #[derive(Debug, Default)]

@@ -65,6 +65,14 @@ impl Secrets {
         }
     }
 
+    /// Those of a payload that is not HTTP, whose keys we do not know.
+    pub(crate) fn of_prompt(text: Bytes) -> Self {
+        Self {
+            body: text,
+            ..Self::default()
+        }
+    }
+
     /// Each key as it was sent.
     fn keys(&self) -> Vec<Vec<u8>> {
         let mut keys = Vec::new();

@@ -13,6 +13,7 @@ pub(crate) mod invented;
 pub(crate) mod list;
 pub(crate) mod openai;
 pub(crate) mod output_cap;
+pub(crate) mod parameters;
 pub(crate) mod prefill;
 pub(crate) mod reasoning;
 pub(crate) mod roles;

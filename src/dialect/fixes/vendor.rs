@@ -37,6 +37,11 @@ impl Vendor {
         self.preset.name
     }
 
+    /// Whether a catalogue is built in, and may have its models.
+    pub(crate) fn may_have_prices(self) -> bool {
+        cfg!(feature = "prices") && self.preset.needs_key
+    }
+
     /// Changes a request of this format as far as the vendor needs. It fails if the vendor cannot give the request
     /// the answer that it asks for.
     pub fn repair(self, request: &mut HttpRequest, format: Format) -> Result<(), ModelError> {

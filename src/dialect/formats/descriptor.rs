@@ -24,6 +24,7 @@ pub(crate) struct Descriptor {
     pub usage: UsageKeys,
     pub errors: ErrorWriter,
     pub stream: StreamKeys,
+    pub is_whole_answer: fn(&Fields<'_>) -> bool,
     pub answer_reader: fn() -> Box<dyn AnswerReader>,
     #[cfg(feature = "translate")]
     pub codec: &'static Codec,
@@ -70,6 +71,8 @@ pub(crate) struct RequestKeys {
     pub thinking: &'static [Path],
     /// Fields that only tune an answer, beyond those that many formats have.
     pub hints: &'static [Path],
+    /// Fields that tune an answer, and that a hook can only mean in this format's sense.
+    pub parameters: &'static [&'static str],
     /// What a probe has beside its turn and its cap, as keys and JSON.
     pub probe_fields: &'static [(&'static str, &'static str)],
     pub tools: Path,

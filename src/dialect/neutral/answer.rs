@@ -13,6 +13,7 @@ use crate::types::usage::Usage;
 /// Real answers stay below a megabyte, and a hundred blocks.
 const MAX_BYTES: usize = 64 << 20;
 const MAX_BLOCKS: usize = 16_384;
+const MAX_UNREAD_KINDS: usize = 16;
 
 pub(crate) type Result<T> = std::result::Result<T, ModelError>;
 
@@ -30,6 +31,10 @@ pub(crate) struct Answer {
     pub has_ended: bool,
     /// Whether to leave out what a model remarks on its way to the answer, which would spoil one in JSON.
     pub omits_commentary: bool,
+    /// The types of content that were passed over, such as images. `None` if any is an error, as in translation.
+    pub unread: Option<Vec<String>>,
+    /// Whether its stream has other choices, which are to be passed over.
+    pub has_other_choices: bool,
     shows_reasoning: bool,
     /// For callers whose own vendor rejects a blank block when it comes back: white space that waits for words.
     held_blank: Option<String>,
@@ -90,12 +95,6 @@ pub(crate) fn garbled(what: impl std::fmt::Display) -> ModelError {
     ModelError::new(Kind::ServerError, format!("the provider's answer {what}"))
 }
 
-pub(crate) fn unreadable_type(kind: &str) -> ModelError {
-    garbled(format_args!(
-        "has content of the type `{kind:.64}`, which cannot be translated"
-    ))
-}
-
 impl Answer {
     pub(crate) fn new(model: String, started: Instant, shows_reasoning: bool) -> Self {
         Self {
@@ -111,10 +110,32 @@ impl Answer {
             usage: Usage::default(),
             has_ended: false,
             omits_commentary: true,
+            unread: None,
+            has_other_choices: false,
             shows_reasoning,
             held_blank: None,
             bytes: 0,
         }
+    }
+
+    /// Meets content that is neither text, reasoning nor a call.
+    pub(crate) fn pass_over(&mut self, kind: &str) -> Result<()> {
+        let kind = format!("{kind:.64}");
+        match &mut self.unread {
+            Some(kinds) if kinds.contains(&kind) || kinds.len() == MAX_UNREAD_KINDS => {}
+            Some(kinds) => kinds.push(kind),
+            None => {
+                return Err(garbled(format_args!(
+                    "has content of the type `{kind}`, which cannot be translated"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a choice with this index is the one that is read.
+    pub(crate) fn reads_choice(&self, index: Json<'_>) -> bool {
+        !self.has_other_choices || index.count_or_zero() == 0
     }
 
     pub(crate) fn omit_blank_blocks(&mut self) {

@@ -5,8 +5,8 @@
 //! whether it is media or text that only looks like it, such as DNA.
 
 use crate::dialect::formats::format::Format;
+use crate::types::usage::BYTES_PER_TOKEN;
 
-pub(crate) const BYTES_PER_TOKEN: usize = 4;
 /// About what providers charge for one image.
 const TOKENS_PER_MEDIA: usize = 1_000;
 

@@ -8,6 +8,7 @@ use http::header::CONTENT_TYPE;
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
 
+use super::form;
 use super::scan::{Scan, unroutable};
 use crate::call::request::ModelRequest;
 use crate::dialect::formats::endpoint;
@@ -31,7 +32,7 @@ impl ModelRequest {
     }
 
     /// Wraps an HTTP request, and works out its target: the provider from the host, the model from the
-    /// path (Gemini, Azure, Bedrock) or the body, and a fingerprint of the credential.
+    /// path (Gemini, Azure, Bedrock), the JSON or the multipart form, and a fingerprint of the credential.
     ///
     /// With no host, the model names a route, and a body that names none is an error.
     pub fn from_http(request: HttpRequest) -> Result<Self, ModelError> {
@@ -63,7 +64,7 @@ impl ModelRequest {
 }
 
 fn model_of(request: &mut HttpRequest) -> Result<Option<String>, ModelError> {
-    let in_body = Scan::of(request).model();
+    let in_body = Scan::of(request).model().or_else(|| form::model(request));
     let path = request.uri().path();
     let in_path = endpoint::model_in_path(path)
         .map(|span| percent_decode_str(&path[span]).decode_utf8_lossy());

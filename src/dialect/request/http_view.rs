@@ -3,18 +3,20 @@
 use std::any::Any;
 
 use bytes::Bytes;
+use serde::Serialize;
 
 use super::scan::{Scan, asks_for_stream};
 use super::stored::References;
-use super::{billing, repeat, stored};
+use super::{billing, estimate, repeat, stored};
 use crate::call::request::ModelRequest;
-use crate::call::view::{Billing, PayloadView, Repeat};
+use crate::call::view::{AsJson, Billing, PayloadView, Repeat};
 use crate::dialect::formats::endpoint::Endpoint;
+use crate::dialect::formats::format::Format;
 use crate::types::error::ModelError;
 use crate::types::payload::HttpRequest;
 use crate::types::usage::Estimate;
 
-/// The view of a payload that was given none. It knows HTTP requests, and nothing else.
+/// The view of a payload that was given none. It knows HTTP requests, and of strings only what they say.
 struct BuiltIn;
 
 fn as_http<P: 'static>(payload: &P) -> Option<&HttpRequest> {
@@ -22,6 +24,16 @@ fn as_http<P: 'static>(payload: &P) -> Option<&HttpRequest> {
 }
 
 impl<P: 'static> PayloadView<P> for BuiltIn {
+    fn text(&self, payload: &P) -> Bytes {
+        let payload: &dyn Any = payload;
+        if let Some(http) = payload.downcast_ref::<HttpRequest>() {
+            return http.body().clone();
+        }
+        let owned = payload.downcast_ref::<String>().map(String::as_str);
+        let text = owned.or(payload.downcast_ref::<&str>().copied());
+        Bytes::copy_from_slice(text.unwrap_or_default().as_bytes())
+    }
+
     fn estimate(&self, payload: &P) -> Estimate {
         as_http(payload)
             .map(|http| Scan::peek(http).estimate())
@@ -44,6 +56,41 @@ impl<P: 'static> PayloadView<P> for BuiltIn {
         as_http(payload)
             .map(|http| http.body().clone())
             .unwrap_or_default()
+    }
+}
+
+impl AsJson {
+    fn as_request(payload: &impl Serialize) -> HttpRequest {
+        let mut request = HttpRequest::new(AsJson.text(payload));
+        *request.method_mut() = http::Method::POST;
+        *request.uri_mut() = http::Uri::from_static(Format::Chat.descriptor().wire.path);
+        request
+    }
+}
+
+impl<P: Serialize> PayloadView<P> for AsJson {
+    fn text(&self, payload: &P) -> Bytes {
+        serde_json::to_vec(payload).unwrap_or_default().into()
+    }
+
+    fn estimate(&self, payload: &P) -> Estimate {
+        let request = Self::as_request(payload);
+        Estimate {
+            input: estimate::input_tokens(request.body()),
+            ..Scan::peek(&request).estimate()
+        }
+    }
+
+    fn billing(&self, payload: &P) -> Billing {
+        billing::of_http(&Self::as_request(payload))
+    }
+
+    fn is_stream(&self, payload: &P) -> bool {
+        asks_for_stream(&Self::as_request(payload))
+    }
+
+    fn repeat(&self, payload: &P) -> Repeat {
+        repeat::of_http(&Self::as_request(payload))
     }
 }
 

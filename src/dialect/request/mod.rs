@@ -4,6 +4,7 @@ pub(crate) mod billing;
 pub(crate) mod estimate;
 #[cfg(feature = "validate")]
 pub(crate) mod expectations;
+pub(crate) mod form;
 mod from_http;
 mod http_view;
 pub(crate) mod optional_tools;

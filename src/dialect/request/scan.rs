@@ -238,7 +238,8 @@ impl Scan {
         let tokens = if self.is_object {
             estimate::input_tokens(&self.body)
         } else {
-            0
+            // An upload is billed by what it holds, and a read not at all.
+            1
         };
         Estimate {
             output_cap: self.output_cap,

@@ -6,7 +6,8 @@ use crate::types::payload::HttpRequest;
 /// An extension on an HTTP request that is addressed to a provider of another format.
 ///
 /// [`Provider::model`](crate::Provider::model) sets the URL and the key, adds this, and leaves the body. A layer that
-/// translates the body takes this off, and then has the request's [`Vendor`](crate::dialect::Vendor) repair it.
+/// translates the body takes this off, and then has the request's [`Vendor`](crate::dialect::Vendor) repair it. Last it applies the
+/// [`Parameters`](crate::dialect::Parameters).
 /// Classify refuses a request that still has it.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]

@@ -64,8 +64,7 @@ impl Forecast {
             let text = f64::from(estimate.input) * CAUTION * typical.input_scale().max(1.0);
             (text as u32).saturating_add(billing.images.saturating_mul(MOST_TOKENS_PER_IMAGE))
         };
-        // No request is empty, so a guess of nothing means that the payload could not be measured.
-        let is_open_ended = (billing.is_open_ended || estimate.input == 0) && !estimate.exact;
+        let is_open_ended = billing.is_open_ended && !estimate.exact || estimate.is_unknown();
         let most_input = if is_open_ended {
             input.max(ceilings.input)
         } else {

@@ -10,6 +10,7 @@ use super::admission::admit;
 use super::free::FreeRequest;
 use super::ledger::Periods;
 use super::prices::list::PriceList;
+use super::prices::receipt::default_list;
 use super::rule::Budget;
 use super::shared::Shared;
 use crate::call::bounded::BoxedCall;
@@ -47,13 +48,11 @@ pub struct BudgetLayer(Arc<Shared>);
 impl BudgetLayer {
     /// A call must fit every budget that covers it.
     pub fn new(budgets: impl IntoIterator<Item = Budget>) -> Self {
-        let layer = Self(Arc::new(Shared {
+        Self(Arc::new(Shared {
             budgets: budgets.into_iter().collect(),
+            price_list: default_list(),
             ..Shared::default()
-        }));
-        #[cfg(feature = "prices")]
-        let layer = layer.price_list(super::prices::catalogue::Catalogue::default());
-        layer
+        }))
     }
 
     /// Sets a target's price. The model `*` stands for all of a provider's models.

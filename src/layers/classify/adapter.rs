@@ -19,3 +19,9 @@ pub trait Adapter<R>: Clone {
     /// Judges a response, and ends its exchange.
     fn read(&self, response: R, exchange: Exchange) -> Self::Future;
 }
+
+/// An [`Adapter`] whose answers are of one type, whatever the service.
+pub trait AnswerForm: Clone + Send + Sync + 'static {
+    /// What the caller gets inside the [`ModelResponse`].
+    type Answer: Send + 'static;
+}

@@ -31,6 +31,7 @@ use crate::dialect::answer::reader::FormatReader;
 use crate::dialect::answer::summary::{Shape, Summary, Unreadable};
 use crate::dialect::errors::judge;
 use crate::dialect::errors::redact::{Secrets, without_tokens};
+use crate::dialect::fixes::vendor::Vendor;
 use crate::dialect::formats::endpoint::Endpoint;
 use crate::dialect::request::stored::{ids_in, response_id_in};
 use crate::dialect::request::untranslated::Untranslated;
@@ -54,10 +55,11 @@ pub struct Exchange {
     pub(super) asked: Asked,
     /// `None` unless the payload is HTTP.
     http: Option<Box<HttpDetails>>,
+    /// `None` for a payload of which nothing is known.
+    secrets: Option<Box<Secrets>>,
 }
 
 struct HttpDetails {
-    secrets: Secrets,
     /// Who is told of the stored state that the answer names.
     owners: Option<Owners>,
     response_id: Option<ResponseId>,
@@ -80,11 +82,21 @@ impl Exchange {
             settings,
             asked: Asked::default(),
             http: None,
+            secrets: None,
         };
-        let needs_usage = request.extensions().get::<NeedsUsage>().is_some();
+        let mut needs_usage = request.extensions().get::<NeedsUsage>().is_some();
         let response_id = request.extensions().get::<ResponseId>().cloned();
         if let Some(http) = request.http_mut() {
             ask_for_plain_body(http);
+            if let Some(vendor) = http
+                .extensions()
+                .get::<Vendor>()
+                .filter(|vendor| vendor.may_have_prices())
+            {
+                // The response is to know its cost.
+                exchange.sending.note_preset(vendor.name());
+                needs_usage = true;
+            }
             exchange.asked = Asked::of(http);
             if format.is_some() {
                 exchange.asked.endpoint = Endpoint::Custom;
@@ -101,19 +113,21 @@ impl Exchange {
             if let Err(error) = sign(http) {
                 return Err(exchange.fail(error));
             }
-            let secrets = Secrets::of(http);
+            exchange.secrets = Some(Box::new(Secrets::of(http)));
             let owners = http.extensions_mut().remove::<Owners>();
             let changes = http
                 .extensions_mut()
                 .remove::<Changes>()
                 .unwrap_or_default();
             exchange.http = Some(Box::new(HttpDetails {
-                secrets,
                 owners,
                 response_id,
                 changes,
                 format,
             }));
+        } else {
+            let text = request.view().text(request.payload());
+            exchange.secrets = (!text.is_empty()).then(|| Box::new(Secrets::of_prompt(text)));
         }
         if exchange.call().is_observed() {
             let description =
@@ -175,9 +189,7 @@ impl Exchange {
 
     pub(super) fn secrets(&self) -> &Secrets {
         static NONE: LazyLock<Secrets> = LazyLock::new(Secrets::default);
-        self.http
-            .as_ref()
-            .map_or_else(|| &*NONE, |http| &http.secrets)
+        self.secrets.as_deref().unwrap_or_else(|| &NONE)
     }
 
     /// The fields that the layers above changed in the request.
@@ -453,6 +465,10 @@ impl Exchange {
     /// Classifies an error of the service, or of a body.
     pub(super) fn transport_error(&self, source: BoxError) -> ModelError {
         if let Some(mut decided) = ModelError::find_in(&*source) {
+            // A typed client's own error may pass on its provider's words.
+            if self.http.is_none() && self.secrets().shows_any(decided.message()) {
+                decided.redact(self.secrets().message(decided.message()));
+            }
             if matches!(decided.resume(), Resume::InQueue(_)) && !decided.is_refusal() {
                 // The wait was for a queue in a stack further down, in which this call has no place.
                 decided.set_resume(None);

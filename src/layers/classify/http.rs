@@ -27,6 +27,7 @@ use super::usage_requests::UsageRequest;
 use super::verdict::Verdict;
 use super::whole;
 use crate::call::response::ModelResponse;
+use crate::dialect::answer::events::SeveralChoices;
 use crate::dialect::answer::summary::Summary;
 use crate::dialect::errors::{judge, rate_headers};
 use crate::dialect::formats::endpoint::Endpoint;
@@ -214,6 +215,9 @@ async fn read_events(
         // Whoever reports a later failure as an event must know its format.
         head.extensions.insert(format);
     }
+    if exchange.asked.may_have_several_choices() {
+        head.extensions.insert(SeveralChoices);
+    }
     let events = Events::new(framing, &head, &exchange);
     commit(head, chunks, events, exchange).await
 }
@@ -313,4 +317,8 @@ async fn read_whole(head: Parts, mut chunks: Chunks, exchange: Exchange) -> Answ
     let usage = whole::judge(&head, &body, &exchange)?;
     exchange.note_names(&body);
     Ok(exchange.deliver(http::Response::from_parts(head, Body::from(body)), usage))
+}
+
+impl super::adapter::AnswerForm for Http {
+    type Answer = http::Response<Body>;
 }

@@ -15,7 +15,7 @@ use super::verdict::Classifier;
 use crate::call::bounded::Bounded;
 use crate::call::request::ModelRequest;
 use crate::call::response::ModelResponse;
-use crate::call::service::{ModelService, inner_accessors};
+use crate::call::service::{ModelService, ServiceError, inner_accessors};
 use crate::dialect::answer::reader::FormatReader;
 use crate::types::error::ModelError;
 use crate::types::usage::Usage;
@@ -110,7 +110,7 @@ impl<A> ClassifyLayer<A> {
 
     /// Takes over what another layer has learned of targets' connections and streams.
     #[must_use]
-    pub fn inherit(mut self, older: &Self) -> Self {
+    pub fn inherit<B>(mut self, older: &ClassifyLayer<B>) -> Self {
         let settings = Arc::make_mut(&mut self.settings);
         settings.stale_connections = older.settings.stale_connections.clone();
         settings.finish_histories = older.settings.finish_histories.clone();
@@ -161,7 +161,7 @@ inner_accessors!(Classify<S, A>);
 
 impl<S, A, P: 'static> Service<ModelRequest<P>> for Classify<S, A>
 where
-    S: ModelService<P>,
+    S: ModelService<P, Error: ServiceError>,
     A: Adapter<S::Response>,
 {
     type Response = ModelResponse<A::Answer>;

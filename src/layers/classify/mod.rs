@@ -1,27 +1,27 @@
 //! Tells what a response or an error really is. See [`ClassifyLayer`].
 
-mod adapter;
+pub(crate) mod adapter;
 mod asked;
 mod exchange;
 mod failure;
 mod finish_history;
 mod future;
-mod http;
+pub(crate) mod http;
 pub(crate) mod layer;
-mod reply;
+pub(crate) mod reply;
 pub(crate) mod rule;
 mod settings;
 mod stale;
 mod stream;
 pub(crate) mod timeouts;
 mod transport;
-mod typed;
+pub(crate) mod typed;
 mod usage_requests;
-mod verdict;
+pub(crate) mod verdict;
 mod whole;
 
 #[doc(hidden)]
-pub use self::adapter::Adapter;
+pub use self::adapter::{Adapter, AnswerForm};
 #[doc(hidden)]
 pub use self::exchange::Exchange;
 pub use self::future::ResponseFuture;
@@ -31,7 +31,7 @@ pub use self::layer::{Classify, ClassifyLayer};
 pub use self::reply::Reply;
 pub use self::rule::Rule;
 pub use self::timeouts::{Delivery, Timeouts};
-pub use self::typed::{Item, Items};
+pub use self::typed::{Item, Items, Streamed, Whole};
 #[doc(hidden)]
 pub use self::typed::{Typed, TypedStream};
 pub use self::verdict::Classifier;

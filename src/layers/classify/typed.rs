@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use futures_util::{Stream, StreamExt, TryStream, TryStreamExt};
 use tower::BoxError;
 
-use super::adapter::Adapter;
+use super::adapter::{Adapter, AnswerForm};
 use super::exchange::Exchange;
 use super::reply::Reply;
 use super::stream::progress::Progress;
@@ -19,6 +19,20 @@ use crate::call::response::ModelResponse;
 use crate::dialect::answer::reader::Reading;
 use crate::types::error::ModelError;
 use crate::types::usage::Usage;
+
+/// How a [`StackLayer`](crate::StackLayer) reads whole answers of the type `R`.
+pub type Whole<R> = Typed<fn(&R) -> Option<Usage>>;
+
+/// How a [`StackLayer`](crate::StackLayer) reads streams of items of the type `T`.
+pub type Streamed<T> = TypedStream<fn(&T) -> Item>;
+
+impl<R: Send + 'static> AnswerForm for Whole<R> {
+    type Answer = R;
+}
+
+impl<T: Send + 'static> AnswerForm for Streamed<T> {
+    type Answer = Items<T>;
+}
 
 /// The [`Adapter`] of [`ClassifyLayer::typed`](crate::ClassifyLayer::typed).
 #[derive(Clone, Copy, Debug)]

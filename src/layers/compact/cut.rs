@@ -7,11 +7,12 @@
 use serde_json::value::RawValue;
 
 use super::shorten::shorten_results;
-use crate::dialect::request::estimate::{BYTES_PER_TOKEN, input_tokens};
+use crate::dialect::request::estimate::input_tokens;
 use crate::dialect::request::scan::Scan;
 use crate::dialect::request::turns::{Role, Turn, Turns, without_tool_results};
 use crate::types::facts::Facts;
 use crate::types::payload::HttpRequest;
+use crate::types::usage::BYTES_PER_TOKEN;
 
 /// The share of the window to fill, which leaves room for the answer and for uneven token sizes.
 const FILL: f64 = 0.75;

@@ -15,7 +15,7 @@ use crate::call::bounded::BoxedCall;
 use crate::call::forward::Forward;
 use crate::call::request::ModelRequest;
 use crate::call::response::Classified;
-use crate::call::service::inner_accessors;
+use crate::call::service::{Resendable, inner_accessors};
 use crate::dialect::formats::format::Format;
 use crate::provider::destination::Destination;
 use crate::types::error::ModelError;
@@ -161,7 +161,11 @@ impl<P> fmt::Debug for FallbackLayer<P> {
     }
 }
 
-impl<S, P> Layer<S> for FallbackLayer<P> {
+// The bounds are not needed yet. They have a mistake in the layers below named where the stack is built.
+impl<S, P: Resendable> Layer<S> for FallbackLayer<P>
+where
+    S: Service<ModelRequest<P>, Response: Classified, Error: Into<BoxError>>,
+{
     type Service = Fallback<S, P>;
 
     fn layer(&self, inner: S) -> Self::Service {
@@ -187,7 +191,7 @@ where
         + Clone
         + Send
         + 'static,
-    P: Clone + Send + 'static,
+    P: Resendable + Send + 'static,
 {
     type Response = S::Response;
     type Error = ModelError;

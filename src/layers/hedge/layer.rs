@@ -16,7 +16,7 @@ use crate::call::extensions::{HedgeTrigger, Hedging};
 use crate::call::forward::Forward;
 use crate::call::request::ModelRequest;
 use crate::call::response::Classified;
-use crate::call::service::inner_accessors;
+use crate::call::service::{Resendable, inner_accessors};
 use crate::call::view::Repeat;
 use crate::types::bucket::{Bucket, Rate};
 use crate::types::error::ModelError;
@@ -241,7 +241,7 @@ where
         + Clone
         + Send
         + 'static,
-    P: Clone + Send + 'static,
+    P: Resendable + Send + 'static,
 {
     type Response = S::Response;
     type Error = ModelError;

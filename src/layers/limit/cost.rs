@@ -17,7 +17,11 @@ pub(super) fn expected_cost(estimate: Estimate, typical: &Typical, token_burst: 
     } else {
         typical.input_scale()
     };
-    let input = f64::from(estimate.input) * scale;
+    let input = if estimate.is_unknown() {
+        f64::from(typical.open_ended_input())
+    } else {
+        f64::from(estimate.input) * scale
+    };
     let usual_output = typical.has_seen_an_answer().then(|| typical.output());
 
     // Limits on total tokens count the cap. But few answers reach their cap, so it reserves one bucket at most.

@@ -24,7 +24,7 @@ use crate::types::facts::Resume;
 use crate::types::kind::Kind;
 use crate::types::kind_defaults::Pause;
 use crate::types::quota::Quota;
-use crate::types::usage::Estimate;
+use crate::types::usage::{Estimate, Usage};
 
 /// The pause after a failure that is no throttle and states no wait.
 const BRIEF_PAUSE: Duration = Duration::from_secs(1);
@@ -126,17 +126,25 @@ impl Permit {
                 }
             }
         }
-        if let Some(usage) = ending.usage().filter(|_| !self.holder.is_probe) {
-            let Estimate { input, exact, .. } = self.holder.estimate;
+        let estimate = self.holder.estimate;
+        let mut expected = reservation.cost;
+        let mut usage = ending.usage();
+        if estimate.is_unknown() && !queue.room.typical.has_seen_an_answer() {
+            // All that it reserved was only to keep others back. If the target reports no usage, there is none to count.
+            expected = [1.0, 0.0, 0.0, 0.0];
+            usage = usage.or(succeeded.then(Usage::default));
+        }
+        if let Some(usage) = usage.filter(|_| !self.holder.is_probe) {
+            let is_rough = !estimate.exact && !estimate.is_unknown();
             queue
                 .room
                 .typical
-                .learn((!exact).then_some(input), 0, usage);
+                .learn(is_rough.then_some(estimate.input), 0, usage);
         }
         if was_overloaded {
             state.queue.refuse_all_in_outage(Instant::now());
         }
-        let used = settled_cost(reservation.cost, ending);
+        let used = settled_cost(expected, ending);
         if used != reservation.cost || state.queue.depth() > 0 {
             let now = Instant::now();
             state.queue.room.buckets.settle(&reservation, used, now);

@@ -58,6 +58,9 @@ impl Room {
         self.buckets.forget_stale(now);
         match self.buckets.exceeded_by(estimate) {
             Some(limit) => Err(refusals::never_fits(estimate, limit)),
+            None if estimate.is_unknown() && !self.typical.has_seen_an_answer() => {
+                Ok(self.buckets.all_tokens())
+            }
             None => Ok(expected_cost(
                 estimate,
                 &self.typical,

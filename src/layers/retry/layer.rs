@@ -9,7 +9,7 @@ use super::shared::Shared;
 use crate::call::bounded::Bounded;
 use crate::call::request::ModelRequest;
 use crate::call::response::Classified;
-use crate::call::service::inner_accessors;
+use crate::call::service::{Resendable, inner_accessors};
 use crate::types::error::ModelError;
 
 const DEFAULT_RETRIES_PER_REQUEST: f64 = 0.3;
@@ -132,7 +132,7 @@ inner_accessors!(Retry<S>);
 impl<S, P> Service<ModelRequest<P>> for Retry<S>
 where
     S: Service<ModelRequest<P>, Response: Classified, Error: Into<BoxError>> + Clone,
-    P: Clone + 'static,
+    P: Resendable + 'static,
 {
     type Response = S::Response;
     type Error = ModelError;

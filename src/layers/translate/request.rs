@@ -3,6 +3,7 @@
 use http::HeaderValue;
 use http::header::{ACCEPT, CONTENT_TYPE};
 
+use crate::dialect::fixes::parameters::Parameters;
 use crate::dialect::fixes::vendor::Vendor;
 use crate::dialect::formats::endpoint::provider_of_host;
 use crate::dialect::formats::format::Format;
@@ -69,6 +70,7 @@ pub(super) fn translate(
     if let Some(vendor) = vendor {
         vendor.repair(http, context.providers)?;
     }
+    Parameters::apply(http);
     Ok(context)
 }
 

@@ -35,7 +35,9 @@ pub(super) fn check(said: &AnswerContent, expected: &Expectations) -> Result<(),
 }
 
 fn check_call(call: &ToolCall, expected: &Expectations) -> Result<(), Objection> {
-    let ToolCall { name, arguments } = call;
+    let ToolCall {
+        name, arguments, ..
+    } = call;
     match expected.tools.get(name) {
         Some(schema) => matches(arguments, schema).map_err(|reason| Objection {
             reason: format!("You called {name} with {arguments}. {reason}. No tool was run. Call it again, with corrected arguments."),

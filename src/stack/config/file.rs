@@ -21,6 +21,7 @@ pub(super) struct File {
     pub providers: BTreeMap<Name, Provider>,
     pub routes: BTreeMap<Name, Route>,
     pub pools: BTreeMap<Name, BTreeMap<Name, u32>>,
+    pub targets: BTreeMap<Name, Parameters>,
     pub limits: BTreeMap<Name, Limit>,
     pub budgets: BTreeMap<Name, Budget>,
     pub prices: BTreeMap<Name, Price>,
@@ -66,6 +67,13 @@ pub(super) struct Route {
     pub patience: Option<SpanOrZero>,
     pub probe: Option<bool>,
     pub order: Option<Word<Order>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Parameters {
+    pub set: BTreeMap<Name, serde_json::Value>,
+    pub remove: Vec<Name>,
 }
 
 /// How a route orders the members of its pools.

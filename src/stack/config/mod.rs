@@ -120,7 +120,7 @@ impl Config {
 
     /// The fleet of the `[redis]` or `[state]` section, to wait for at start-up and to flush before exit.
     pub fn fleet(&self) -> Option<&Fleet> {
-        self.stack.fleet.as_ref()
+        self.stack.common.fleet.as_ref()
     }
 
     /// A new reqwest client with the file's connect timeout.

@@ -74,8 +74,56 @@ impl<'a> Targets<'a> {
     }
 
     fn destination(&self, name: &Name, key: &str) -> Result<Destination, ConfigError> {
-        self.resolve(name, key)
-            .map(|(provider, model)| provider.model(model))
+        let (provider, model) = self.resolve(name, key)?;
+        let mut destination = provider.model(model);
+        let Some(parameters) = self.parameters_of(provider, model) else {
+            return Ok(destination);
+        };
+        for field in &parameters.remove {
+            destination = destination.remove(field.get_ref());
+        }
+        for (field, value) in &parameters.set {
+            destination = destination.set(field.get_ref(), value.clone());
+        }
+        Ok(destination)
+    }
+
+    /// A target's own entry under `[targets]`, or else that of all its provider's models.
+    fn parameters_of(&self, provider: &Provider, model: &str) -> Option<&file::Parameters> {
+        let entry_for = |model| {
+            let is_its = |name: &Name| {
+                self.target(name, "")
+                    .is_ok_and(|it| it == provider.target(model))
+            };
+            self.file.targets.iter().find(|(name, _)| is_its(name))
+        };
+        let (_, parameters) = entry_for(model).or_else(|| entry_for(ANY_MODEL))?;
+        Some(parameters)
+    }
+
+    fn check_parameters(&self) -> Result<(), ConfigError> {
+        for (name, entry) in &self.file.targets {
+            let key = format!("targets.\"{name}\"");
+            let target = self.target(name, &key)?;
+            if target.model() != ANY_MODEL && !self.routed.contains(&target) {
+                return Err(self.source.error(
+                    name.span(),
+                    key,
+                    format!("no route lists `{name}` by its name"),
+                ));
+            }
+            let mut fields = entry.set.keys().chain(&entry.remove);
+            if let Some(field) =
+                fields.find(|field| ["model", "stream"].contains(&&**field.get_ref()))
+            {
+                return Err(self.source.error(
+                    field.span(),
+                    key,
+                    format!("`{field}` is for the route and the caller to choose"),
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// A target that settings are made for. A misspelt model would silently have none, so it must be in a route.
@@ -114,6 +162,7 @@ impl<'a> Targets<'a> {
                 "there are no routes; add one such as [routes.chat] with targets = [\"provider/model\"]",
             ));
         }
+        self.check_parameters()?;
         self.file
             .routes
             .iter()

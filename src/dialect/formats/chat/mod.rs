@@ -47,6 +47,14 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         output_format: &[&["response_format"]],
         thinking: &[],
         hints: &[],
+        parameters: &[
+            "reasoning_effort",
+            "response_format",
+            "seed",
+            "frequency_penalty",
+            "presence_penalty",
+            "chat_template_kwargs",
+        ],
         probe_fields: &[],
         tools: &["tools"],
         strict_tools: &[&["tools", "function", "strict"]],
@@ -119,6 +127,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         keep_alive: |out| out.extend(b": ping\n\n"),
         splicer: || Box::new(splice::Splice::default()),
     },
+    is_whole_answer: |body| body.get("choices").is_list(),
     answer_reader: || Box::new(read_answer::Reader::default()),
     #[cfg(feature = "translate")]
     codec: &codec::CODEC,

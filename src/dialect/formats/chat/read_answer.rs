@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use crate::dialect::fixes::reasoning::THOUGHT_SIGNATURE;
 use crate::dialect::json::view::{Fields, Json};
 use crate::dialect::neutral::answer::{
-    Answer, AnswerReader, Block, BlockKind, Finish, Result, garbled, piece_of, unreadable_type,
+    Answer, AnswerReader, Block, BlockKind, Finish, Result, garbled, piece_of,
 };
 
 #[derive(Default)]
@@ -36,6 +36,9 @@ impl AnswerReader for Reader {
         answer.identify(chunk.get("id"), chunk.get("model"));
         for choice in chunk.get("choices").items() {
             let choice = choice.fields();
+            if !answer.reads_choice(choice.get("index")) {
+                continue;
+            }
             let delta = choice.get("delta").fields();
             read_words(&delta, answer)?;
             for call in delta.get("tool_calls").items() {
@@ -73,7 +76,7 @@ fn read_words(message: &Fields<'_>, answer: &mut Answer) -> Result<()> {
         .iter()
         .find(|key| message.get(key).says_something())
     {
-        return Err(unreadable_type(key));
+        answer.pass_over(key)?;
     }
     // Relays send the same reasoning under two names.
     let reasoning = ["reasoning_content", "reasoning", "reasoning_text"]
@@ -110,7 +113,7 @@ fn read_part(part: Json<'_>, answer: &mut Answer) -> Result<()> {
             .try_for_each(|piece| answer.add(BlockKind::Reasoning, piece.get("text"))),
         "thinking" => answer.add(BlockKind::Reasoning, thinking),
         "reasoning" | "reference" => Ok(()),
-        other => Err(unreadable_type(other)),
+        other => answer.pass_over(other),
     }
 }
 

@@ -53,6 +53,12 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
             &["outputConfig", "effort"],
             &["additionalModelRequestFields", "thinking"],
         ],
+        parameters: &[
+            "inferenceConfig",
+            "additionalModelRequestFields",
+            "guardrailConfig",
+            "performanceConfig",
+        ],
         probe_fields: &[],
         tools: &["toolConfig", "tools"],
         strict_tools: &[&["toolConfig", "tools", "toolSpec", "strict"]],
@@ -112,6 +118,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         keep_alive: |out| Framing::Aws.write("ping", b"{}", out),
         splicer: || Box::new(Blocks::<splice::Events>::default()),
     },
+    is_whole_answer: |body| body.get("output").get("message").is_object(),
     answer_reader: || Box::new(read_answer::Reader::default()),
     #[cfg(feature = "translate")]
     codec: &codec::CODEC,

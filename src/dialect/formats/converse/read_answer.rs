@@ -3,9 +3,7 @@
 use foldhash::HashMap;
 
 use crate::dialect::json::view::{Fields, Json};
-use crate::dialect::neutral::answer::{
-    Answer, AnswerReader, BlockKind, Result, garbled, piece_of, unreadable_type,
-};
+use crate::dialect::neutral::answer::{Answer, AnswerReader, BlockKind, Result, garbled, piece_of};
 
 #[derive(Default)]
 pub(crate) struct Reader {
@@ -54,7 +52,7 @@ impl AnswerReader for Reader {
                             answer.extend(call, &piece_of(value.get("input"))?)?
                         }
                         ("toolUse" | "toolResult" | "citation", _) => {}
-                        (other, _) => return Err(unreadable_type(other)),
+                        (other, _) => answer.pass_over(other)?,
                     }
                 }
             }
@@ -87,7 +85,7 @@ fn read_blocks(blocks: Json<'_>, answer: &mut Answer) -> Result<()> {
                     inner.get("input"),
                 )?,
                 "toolUse" | "toolResult" => {}
-                other => return Err(unreadable_type(other)),
+                other => answer.pass_over(other)?,
             }
         }
     }

@@ -51,6 +51,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
             &["generationConfig", "presencePenalty"],
             &["generationConfig", "frequencyPenalty"],
         ],
+        parameters: &["generationConfig", "safetySettings", "labels"],
         probe_fields: &[],
         tools: &["tools"],
         strict_tools: &[],
@@ -106,6 +107,11 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         // Google's client takes no comment.
         keep_alive: |out| out.push(b'\n'),
         splicer: || Box::new(splice::Splice::default()),
+    },
+    is_whole_answer: |body| {
+        body.get("candidates")
+            .or(body.get("promptFeedback"))
+            .is_present()
     },
     answer_reader: || Box::new(read_answer::Reader),
     #[cfg(feature = "translate")]

@@ -1,9 +1,7 @@
 //! Reads an answer of Gemini. Each event of a stream is shaped like a whole answer.
 
-use crate::dialect::json::view::Fields;
-use crate::dialect::neutral::answer::{
-    Answer, AnswerReader, BlockKind, Result, garbled, unreadable_type,
-};
+use crate::dialect::json::view::{Fields, Json};
+use crate::dialect::neutral::answer::{Answer, AnswerReader, BlockKind, Result, garbled};
 
 pub(crate) struct Reader;
 
@@ -21,12 +19,12 @@ impl AnswerReader for Reader {
 
     fn event(&mut self, _: &str, event: &Fields<'_>, answer: &mut Answer) -> Result<()> {
         answer.identify(event.get("responseId"), event.get("modelVersion"));
-        let Some(candidate) = event
+        let mut candidates = event
             .get("candidates")
             .items()
-            .first()
-            .map(|first| first.fields())
-        else {
+            .into_iter()
+            .map(Json::fields);
+        let Some(candidate) = candidates.find(|it| answer.reads_choice(it.get("index"))) else {
             return Ok(());
         };
         for part in candidate.get("content").get("parts").items() {
@@ -49,7 +47,7 @@ fn read_part(part: &Fields<'_>, answer: &mut Answer) -> Result<()> {
                     .or(call.get("willContinue"))
                     .is_filled()
                 {
-                    return Err(unreadable_type("partialArgs"));
+                    return answer.pass_over("partialArgs");
                 }
                 answer.add_call(call.get("id"), call.get("name"), call.get("args"))?;
                 answer.sign_call(answer.blocks.len() - 1, part.get("thoughtSignature"))?;
@@ -57,7 +55,7 @@ fn read_part(part: &Fields<'_>, answer: &mut Answer) -> Result<()> {
             "thought" | "thoughtSignature" | "partMetadata" => {}
             // Google has run the tool itself.
             "executableCode" | "codeExecutionResult" | "toolCall" | "toolResponse" => {}
-            other => return Err(unreadable_type(other)),
+            other => answer.pass_over(other)?,
         }
     }
     Ok(())

@@ -46,6 +46,13 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         output_format: &[&["output_config", "format"], &["output_format"]],
         thinking: &[&["thinking"]],
         hints: &[],
+        parameters: &[
+            "thinking",
+            "output_config",
+            "context_management",
+            "speed",
+            "inference_geo",
+        ],
         probe_fields: &[],
         tools: &["tools"],
         strict_tools: &[&["tools", "strict"]],
@@ -108,6 +115,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         keep_alive: |out| Framing::Sse.write("ping", br#"{"type":"ping"}"#, out),
         splicer: || Box::new(Blocks::<splice::Events>::default()),
     },
+    is_whole_answer: |body| body.get("content").or(body.get("stop_reason")).is_present(),
     answer_reader: || Box::new(read_answer::Reader::default()),
     #[cfg(feature = "translate")]
     codec: &codec::CODEC,

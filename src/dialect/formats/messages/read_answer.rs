@@ -3,9 +3,7 @@
 use foldhash::HashMap;
 
 use crate::dialect::json::view::Fields;
-use crate::dialect::neutral::answer::{
-    Answer, AnswerReader, BlockKind, Result, garbled, piece_of, unreadable_type,
-};
+use crate::dialect::neutral::answer::{Answer, AnswerReader, BlockKind, Result, garbled, piece_of};
 
 #[derive(Default)]
 pub(crate) struct Reader {
@@ -97,6 +95,6 @@ fn read_other_block(block: &Fields<'_>, answer: &mut Answer) -> Result<()> {
         "redacted_thinking" | "compaction" | "fallback" => Ok(()),
         // Anthropic has run the tool itself.
         kind if kind.ends_with("_tool_use") || kind.ends_with("tool_result") => Ok(()),
-        other => Err(unreadable_type(other)),
+        other => answer.pass_over(other),
     }
 }

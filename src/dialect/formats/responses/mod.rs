@@ -51,6 +51,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         output_format: &[&["text", "format"]],
         thinking: &[],
         hints: &[],
+        parameters: &["reasoning", "text", "include", "truncation"],
         probe_fields: &[("store", "false")],
         tools: &["tools"],
         strict_tools: &[&["tools", "strict"]],
@@ -124,6 +125,7 @@ pub(super) static DESCRIPTOR: Descriptor = Descriptor {
         keep_alive: |out| out.extend(b": ping\n\n"),
         splicer: || Box::new(Blocks::<splice::Events>::default()),
     },
+    is_whole_answer: |body| body.get("output").is_list(),
     answer_reader: || Box::new(read_answer::Reader::default()),
     #[cfg(feature = "translate")]
     codec: &codec::CODEC,

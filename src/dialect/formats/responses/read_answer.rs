@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use crate::dialect::json::view::{Fields, Json};
 use crate::dialect::neutral::answer::{
-    Answer, AnswerReader, BlockKind, Finish, Result, garbled, piece_of, unreadable_type,
+    Answer, AnswerReader, BlockKind, Finish, Result, garbled, piece_of,
 };
 
 /// Calls that the caller must run, and that no other format has.
@@ -126,7 +126,7 @@ impl Reader {
         for item in response.get("output").items().into_iter().map(Json::fields) {
             let has_streamed = match item.get("type").word() {
                 "message" => has_text,
-                "function_call" => has_calls,
+                "function_call" | "custom_tool_call" => has_calls,
                 "reasoning" => has_anything,
                 _ => false,
             };
@@ -200,7 +200,12 @@ impl Item {
                         .into_owned(),
                 )
             }
-            other if FOREIGN_CALLS.contains(&other) => return Err(unreadable_type(other)),
+            // A free-form tool takes plain text, which only a caller of this format can be given.
+            "custom_tool_call" if answer.unread.is_some() => {
+                self.name_call(item, answer)?;
+                (BlockKind::Call, piece_of(item.get("input"))?.into_owned())
+            }
+            other if FOREIGN_CALLS.contains(&other) => return answer.pass_over(other),
             // The provider has run the tool itself.
             _ => return Ok(()),
         };
@@ -226,7 +231,7 @@ fn text_of_parts(parts: Json<'_>, answer: &mut Answer) -> Result<String> {
             }
             _ if part.get("text").is_present() => text += &piece_of(part.get("text"))?,
             kind if kind.ends_with("text") => {}
-            other => return Err(unreadable_type(other)),
+            other => answer.pass_over(other)?,
         }
     }
     Ok(text)

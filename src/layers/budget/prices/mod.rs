@@ -5,4 +5,5 @@ pub(crate) mod catalogue;
 mod defaults;
 pub(crate) mod list;
 mod own;
+pub(super) mod receipt;
 pub(super) mod tariff;
