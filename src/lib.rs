@@ -52,7 +52,7 @@
 //! | `sqlite` | Budgets and daily limits that outlast a process. `config` turns it on |
 //! | `prices` | A catalogue of vendors' prices, for [`budget`]s |
 //! | `metrics` | An observer for the `metrics` crate |
-//! | `testing` | A scripted provider and fault injection |
+//! | `testing` | A scripted provider and fault injection. It turns on `translate` |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 

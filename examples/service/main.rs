@@ -27,7 +27,7 @@ fn stack(config: &Config) -> StackLayer {
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     tracing_subscriber::fmt()
-        .with_env_filter("info,tower_http=debug")
+        .with_env_filter("info,tower_http::trace::make_span=debug")
         .init();
     let mut arguments = pico_args::Arguments::from_env();
     let file: String = arguments.value_from_str("--config").map_err(|_| USAGE)?;

@@ -137,7 +137,11 @@ async fn an_abandoned_attempt_is_charged_for_the_time_that_it_ran() {
             let number = serde_json::from_slice::<Value>(request.payload().body()).unwrap()["seed"]
                 .as_u64()
                 .unwrap();
-            let seconds = if number % one_long_in == 0 { 600 } else { 3 };
+            let seconds = if number.is_multiple_of(one_long_in) {
+                600
+            } else {
+                3
+            };
             let answer = primary([using(0, 100 * seconds).after(secs(seconds.into()))]);
             async move {
                 let _writing = writing;

@@ -476,3 +476,11 @@ async fn tenants_with_one_call_at_a_time_do_not_starve_one_with_several() {
     // A call goes every 2 s, and every fourth is this tenant's.
     assert!(began.elapsed() < secs(50), "{:?}", began.elapsed());
 }
+
+#[tokio::test(start_paused = true)]
+async fn calls_wait_for_slots_however_long_the_answers_in_them_take() {
+    let limiter = RateLimitLayer::new(Limits::default().concurrency(1));
+    let (client, _) = limited(limiter, &primary([ok().after(secs(8 * 60))]));
+    let outcomes = join_all((0..3).map(|_| call(&client))).await;
+    assert_eq!(outcomes.iter().flatten().count(), 3);
+}

@@ -23,7 +23,11 @@ async fn fields_are_set_and_removed_after_any_translation_and_are_listed() {
             .set("thinking", thinking.clone())
             .remove("temperature")
             .remove("seed");
-        let (body, changed) = sent_to(destination, json!({"temperature": 0.5})).await;
+        let (body, changed) = sent_to(
+            destination,
+            json!({"temperature": 0.5, "max_tokens": 2_000}),
+        )
+        .await;
         assert_eq!(
             (&body["thinking"], body.get("temperature")),
             (&thinking, None)

@@ -90,6 +90,35 @@ async fn a_model_that_reports_no_usage_is_not_held_to_one_call_a_minute() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn calls_of_unknown_size_wait_only_for_the_first_answer() {
+    let limits = Limits::default()
+        .tokens(Rate::per_minute(20_000))
+        .tokens(Rate::per_day(1_000_000));
+    let stack = typed_stack("a").limiter(|_| RateLimitLayer::new(limits));
+    let client = stack.layer(model(Usage::new(10, 20), &Arc::default()));
+    let began = Instant::now();
+    let outcomes =
+        join_all((0..100).map(|_| client.clone().oneshot(ask("Hi").with_timeout(secs(30))))).await;
+    assert_eq!(outcomes.iter().flatten().count(), 100);
+    assert_eq!(began.elapsed(), secs(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_call_of_unknown_size_does_not_keep_out_its_own_probe() {
+    let first_hangs = service_fn(|request: ModelRequest<Question>| async move {
+        match request.target().model() {
+            "a" => std::future::pending().await,
+            _ => Ok::<_, BoxError>(Usage::new(1, 1)),
+        }
+    });
+    let route = Route::new([target("a"), target("b")]).probe_with(|_| ask("Hi").into_payload());
+    let limiter = RateLimitLayer::new(Limits::default().tokens(Rate::per_minute(20_000)));
+    let stack = StackLayer::typed(route, |usage: &Usage| Some(*usage)).limiter(|_| limiter);
+    let response = timeout(secs(40), stack.layer(first_hangs).oneshot(ask("Hi"))).await;
+    assert_eq!(response.unwrap().unwrap().target().model(), "b");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_description_gives_exact_holds_and_a_cost() {
     let budgets = BudgetLayer::new([Budget::tokens("cap", 10_000)])
         .price(target("a"), Price::per_million(3.0, 15.0));

@@ -9,6 +9,7 @@ import json
 import logging
 import sys
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -143,6 +144,7 @@ def converse_reader(url: str) -> Reader:
 
 def main(program: str, path: str) -> int:
     logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore", UserWarning)
     server = ThreadingHTTPServer(("127.0.0.1", 0), Replay)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     url = f"http://127.0.0.1:{server.server_port}"
@@ -164,7 +166,8 @@ def main(program: str, path: str) -> int:
         else:
             calls = [(call_id, name, parsed(arguments)) for call_id, name, arguments in ours.get("calls", [])]
             is_same = (ours.get("text", ""), calls) == theirs
-            verdict = "same" if is_same else "different"
+            is_failed = b'"UNEXPECTED_TOOL_CALL"' in body_of(recording) and "error" in ours
+            verdict = "same" if is_same else "Gemini marks it as failed" if is_failed else "different"
         tally[verdict] += 1
         if verdict != "same":
             print(f"{verdict}: {recording['source']}: {str(ours)[:200]} for {str(theirs)[:200]}")

@@ -32,11 +32,12 @@ READERS = {
     "gemini": ("google", "default"),
     "converse": ("aws", "default"),
 }
-# What we charge and the package's readers leave out, by the words that show it in an answer.
+# What we charge and the package's readers leave out, by the words that show it in a request or its answer.
 CAUSES = {
     '"cost_details"': "the provider states its cost",
     '"advisor_message"': "an advisor's tokens",
     '"web_search_call"': "OpenAI's searches",
+    '"web_search_options"': "OpenAI's searches",
     '"file_search_call"': "OpenAI's searches",
     '"webSearchQueries"': "Gemini's searches",
     '"flex"': "the flex tier",
@@ -80,7 +81,7 @@ def main(program: str, path: str) -> int:
     tally: Counter[str] = Counter()
     for (recording, _, model), expected, read in zip(cases, bills, read_by(program, cases), strict=True):
         charged = read["dollars"]
-        body = body_of(recording).decode(errors="replace")
+        body = recording["request"] + body_of(recording).decode(errors="replace")
         cause = next((cause for words, cause in CAUSES.items() if words in body), "unexplained")
         is_close = abs(charged - expected) <= 0.01 * expected
         tally["within 1%" if is_close else cause] += 1

@@ -6,6 +6,7 @@
 use http::StatusCode;
 use regex::bytes::Regex;
 
+#[cfg(feature = "translate")]
 use super::codec::Codec;
 use super::effort::EffortKeys;
 use crate::dialect::json::tree::{Node, field};
@@ -13,7 +14,6 @@ use crate::dialect::json::view::{Fields, Json, Path};
 use crate::dialect::neutral::answer::AnswerReader;
 use crate::dialect::stream::framing::Framing;
 use crate::dialect::stream::splice::Splicer;
-#[cfg(feature = "translate")]
 use crate::types::usage::{Tier, Usage};
 
 pub(crate) struct Descriptor {

@@ -102,8 +102,14 @@ impl<P: 'static> ModelRequest<P> {
 
     /// The tokens that limits and budgets expect of it: the [given](Self::with_estimate) count, or else its view's.
     pub fn estimate(&self) -> Estimate {
-        self.given_estimate()
-            .unwrap_or_else(|| self.view().estimate(self.payload()))
+        let estimate = self
+            .given_estimate()
+            .unwrap_or_else(|| self.view().estimate(self.payload()));
+        if estimate.is_unknown() && self.is_probe() {
+            // Whatever its type, a probe is a few words.
+            return Estimate::rough(16);
+        }
+        estimate
     }
 
     /// Whether it asks for a stream.

@@ -53,20 +53,33 @@ type Answer = Result<ModelResponse, ModelError>;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Http;
 
-impl<B> Adapter<http::Response<B>> for Http
+/// An `http::Response` whose body we can read. It is a trait so that the compiler can name the wrong `ClassifyLayer`.
+#[diagnostic::on_unimplemented(
+    message = "`ClassifyLayer::default()` reads an `http::Response`, and your service returns `{Self}`",
+    note = "for a client's own types, use `ClassifyLayer::typed` or `ClassifyLayer::typed_stream`"
+)]
+pub trait HttpResponse {
+    /// Its head, and its body as a stream of bytes.
+    fn into_head_and_chunks(self) -> (Parts, Chunks);
+}
+
+impl<B> HttpResponse for http::Response<B>
 where
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
+    fn into_head_and_chunks(self) -> (Parts, Chunks) {
+        let (head, body) = self.into_parts();
+        (head, body.into_data_stream().map_err(Into::into).boxed())
+    }
+}
+
+impl<R: HttpResponse> Adapter<R> for Http {
     type Answer = http::Response<Body>;
     type Future = BoxFuture<'static, Answer>;
 
-    fn read(&self, response: http::Response<B>, exchange: Exchange) -> Self::Future {
-        let (head, body) = response.into_parts();
-        Box::pin(read(
-            head,
-            body.into_data_stream().map_err(Into::into).boxed(),
-            exchange,
-        ))
+    fn read(&self, response: R, exchange: Exchange) -> Self::Future {
+        let (head, chunks) = response.into_head_and_chunks();
+        Box::pin(read(head, chunks, exchange))
     }
 }
 

@@ -26,7 +26,7 @@ pub use self::adapter::{Adapter, AnswerForm};
 pub use self::exchange::Exchange;
 pub use self::future::ResponseFuture;
 #[doc(hidden)]
-pub use self::http::Http;
+pub use self::http::{Http, HttpResponse};
 pub use self::layer::{Classify, ClassifyLayer};
 pub use self::reply::Reply;
 pub use self::rule::Rule;

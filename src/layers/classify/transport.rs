@@ -125,7 +125,12 @@ fn matching_rule(
 
 /// The refusal for a connection that this process had no file descriptor for. That says nothing of the target.
 pub(super) fn lack_of_descriptors(error: &(dyn Error + 'static)) -> Option<ModelError> {
-    let says_so = |cause: &(dyn Error + 'static)| cause.to_string().contains("Too many open files");
+    // The second is what glibc's resolver reports when it cannot open its own files.
+    const PHRASES: [&str; 2] = ["Too many open files", "Device or resource busy"];
+    let says_so = |cause: &(dyn Error + 'static)| {
+        let message = cause.to_string();
+        PHRASES.iter().any(|phrase| message.contains(phrase))
+    };
     chain(error).any(says_so).then(|| {
         let message = "this process has too many open files to make a connection";
         ModelError::refusal(Kind::Network, "out_of_descriptors", message)

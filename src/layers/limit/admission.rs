@@ -42,8 +42,11 @@ pub(super) fn apply_for_permit<P: 'static>(
     let now = Instant::now();
     if shared.is_none() && limiter.fleet().is_none() {
         let mut state = limiter.lock();
-        let cost = state.queue.room.cost(holder.estimate, now)?;
-        if let Some(key) = state.queue.try_admit(cost, request.call().id(), now) {
+        state.queue.room.check_fit(holder.estimate, now)?;
+        if let Some(key) = state
+            .queue
+            .try_admit(holder.estimate, request.call().id(), now)
+        {
             state.queue.room.send(key, now);
             drop(state);
             return Ok(Admission::Now(Permit::new(limiter, key, holder)));
@@ -88,6 +91,7 @@ impl Applicant {
                 .unwrap_or(deadline)
         };
         let demand = Demand {
+            estimate: holder.estimate,
             cost: NOTHING,
             call_id: call.id(),
             tenant: call.tenant(),
@@ -129,14 +133,16 @@ impl Applicant {
     fn enter(&self, limiter: &Arc<Limiter>) -> Result<Entry, ModelError> {
         let now = Instant::now();
         let mut state = limiter.lock();
-        let cost = state.queue.room.cost(self.holder.estimate, now)?;
-        if let Some(key) = state.queue.try_admit(cost, self.call.id(), now) {
+        let estimate = self.holder.estimate;
+        state.queue.room.check_fit(estimate, now)?;
+        if let Some(key) = state.queue.try_admit(estimate, self.call.id(), now) {
             return Ok(Entry::Admitted(Permit::new(
                 limiter.clone(),
                 key,
                 self.holder,
             )));
         }
+        let cost = state.queue.room.cost(estimate);
         let (key, expected) = state.queue.join(
             Demand {
                 cost,

@@ -130,26 +130,6 @@ impl Buckets {
             .fold(f64::INFINITY, f64::min)
     }
 
-    /// The cost of a request of unknown size, until an answer has shown what is usual. It fills the buckets of tokens, so
-    /// that such requests go one at a time.
-    pub(super) fn all_tokens(&self) -> Cost {
-        let mut cost = [1.0, 0.0, 0.0, 0.0];
-        for meter in self
-            .buckets
-            .iter()
-            .filter(|meter| meter.resource != Resource::Requests as usize)
-        {
-            let burst = meter.bucket.rate.burst;
-            let known = &mut cost[meter.resource];
-            *known = if *known > 0.0 {
-                burst.min(*known)
-            } else {
-                burst
-            };
-        }
-        cost
-    }
-
     /// The limit that this request could not pass even with a full bucket, if there is one.
     pub(super) fn exceeded_by(&self, estimate: Estimate) -> Option<f64> {
         let doubt = if estimate.exact { 1.0 } else { DOUBT };

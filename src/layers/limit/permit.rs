@@ -24,7 +24,7 @@ use crate::types::facts::Resume;
 use crate::types::kind::Kind;
 use crate::types::kind_defaults::Pause;
 use crate::types::quota::Quota;
-use crate::types::usage::{Estimate, Usage};
+use crate::types::usage::Estimate;
 
 /// The pause after a failure that is no throttle and states no wait.
 const BRIEF_PAUSE: Duration = Duration::from_secs(1);
@@ -127,12 +127,10 @@ impl Permit {
             }
         }
         let estimate = self.holder.estimate;
-        let mut expected = reservation.cost;
         let mut usage = ending.usage();
-        if estimate.is_unknown() && !queue.room.typical.has_seen_an_answer() {
-            // All that it reserved was only to keep others back. If the target reports no usage, there is none to count.
-            expected = [1.0, 0.0, 0.0, 0.0];
-            usage = usage.or(succeeded.then(Usage::default));
+        if succeeded && estimate.is_unknown() && !queue.room.typical.has_seen_an_answer() {
+            // A target that reports no usage gives us none to count, and its calls need not go alone for ever.
+            usage.get_or_insert_default();
         }
         if let Some(usage) = usage.filter(|_| !self.holder.is_probe) {
             let is_rough = !estimate.exact && !estimate.is_unknown();
@@ -144,7 +142,7 @@ impl Permit {
         if was_overloaded {
             state.queue.refuse_all_in_outage(Instant::now());
         }
-        let used = settled_cost(expected, ending);
+        let used = settled_cost(reservation.cost, ending);
         if used != reservation.cost || state.queue.depth() > 0 {
             let now = Instant::now();
             state.queue.room.buckets.settle(&reservation, used, now);

@@ -31,6 +31,7 @@ use crate::call::alternatives::{MAX_QUEUE_WAIT, MAX_STATED_WAIT};
 use crate::call::settings::Priority;
 use crate::types::error::ModelError;
 use crate::types::kind::Kind;
+use crate::types::usage::Estimate;
 use crate::util::time::seconds;
 
 const MAX_QUEUED: usize = 250_000;
@@ -44,6 +45,8 @@ const LONGEST_SLOT_GUESS: f64 = 60.0;
 /// What a call asks of the queue.
 #[derive(Clone, Debug)]
 pub(super) struct Demand {
+    pub estimate: Estimate,
+    /// As expected when it joined, for the forecasts of those behind it. It is worked out anew when its turn comes.
     pub cost: Cost,
     pub call_id: u64,
     pub tenant: Tenant,
@@ -87,8 +90,6 @@ pub(super) struct Queue {
     giving_up: BTreeSet<(Instant, WaiterKey)>,
     uncollected: BTreeSet<(Instant, WaiterKey)>,
     last_number: u64,
-    /// When a call was last admitted, or else the first one joined.
-    moved_at: Instant,
     /// The place of the call that last tried a shut provider. The next trial is the call behind it, so that
     /// one bad request cannot keep the provider shut.
     last_trial: Option<Place>,
@@ -103,7 +104,6 @@ impl Queue {
             giving_up: BTreeSet::new(),
             uncollected: BTreeSet::new(),
             last_number: 0,
-            moved_at: now,
             last_trial: None,
         }
     }
@@ -113,9 +113,17 @@ impl Queue {
     }
 
     /// Admits a call at once, if nobody is waiting and there is room.
-    pub(super) fn try_admit(&mut self, cost: Cost, call_id: u64, now: Instant) -> Option<CallKey> {
-        let can_go = self.depth() == 0 && self.room.opening(cost, call_id, now).has_come(now);
-        can_go.then(|| self.room.admit(cost, Entrance::Straight, now))
+    pub(super) fn try_admit(
+        &mut self,
+        estimate: Estimate,
+        call_id: u64,
+        now: Instant,
+    ) -> Option<CallKey> {
+        let can_go = self.depth() == 0 && self.room.opening(estimate, call_id, now).has_come(now);
+        can_go.then(|| {
+            self.room
+                .admit(self.room.cost(estimate), Entrance::Straight, now)
+        })
     }
 
     /// Gives a call its place and its expected wait, or refuses it.
@@ -139,9 +147,6 @@ impl Queue {
             expected = expected.max(self.room.pacer.throttled_for(now));
         }
 
-        if self.depth() == 0 {
-            self.moved_at = now;
-        }
         self.check_hope(demand.cost, ahead, now)?;
         if self.depth() >= MAX_QUEUED {
             return Err(refusals::queue_full(MAX_QUEUED, expected));
@@ -236,7 +241,7 @@ impl Queue {
             self.uncollected
                 .first()
                 .map(|(at, _)| *at + COLLECTION_TIME),
-            Some(self.stalled_since(now) + MAX_QUEUE_WAIT),
+            self.stalled_at(now),
         ];
         times.into_iter().flatten().filter(|time| *time > now).min()
     }
@@ -249,12 +254,14 @@ impl Queue {
             let is_trial = self.room.pacer.pause(now).is_some();
             self.last_trial.take_if(|_| !is_trial);
             let key = self.lines.next(self.last_trial)?;
-            let Demand { cost, call_id, .. } = self.waiters[key].demand;
-            let opening = self.room.opening(cost, call_id, now);
+            let Demand {
+                estimate, call_id, ..
+            } = self.waiters[key].demand;
+            let opening = self.room.opening(estimate, call_id, now);
             if opening.has_come(now) {
                 self.last_trial = is_trial.then_some(self.waiters[key].place);
                 self.admit(key, now);
-            } else if let Err(error) = self.check_hope(cost, NOTHING, now) {
+            } else if let Err(error) = self.check_hope(self.room.cost(estimate), NOTHING, now) {
                 self.settle(key, WaiterState::Refused(error));
             } else {
                 return Some(opening);
@@ -264,22 +271,22 @@ impl Queue {
 
     fn admit(&mut self, key: WaiterKey, now: Instant) {
         let Demand {
-            cost,
+            estimate,
             tenant,
             is_first_try,
             ..
         } = &self.waiters[key].demand;
+        let cost = self.room.cost(*estimate);
         self.lines
-            .charge(tenant, self.waiters[key].place, self.room.weight(*cost));
+            .charge(tenant, self.waiters[key].place, self.room.weight(cost));
         let entry = if *is_first_try {
             Entrance::Queued
         } else {
             Entrance::Retry
         };
-        let call = self.room.admit(*cost, entry, now);
+        let call = self.room.admit(cost, entry, now);
         self.settle(key, WaiterState::Admitted { key: call, at: now });
         self.uncollected.insert((now, key));
-        self.moved_at = now;
     }
 
     /// Refuses those whose time is up, or will be before a pause ends. Says whether there were any.
@@ -309,8 +316,10 @@ impl Queue {
         if let Some((wait, cause)) = pause.filter(|(wait, _)| *wait > MAX_STATED_WAIT) {
             return Err(refusals::paused(wait, cause.kind()).because(Some(cause)));
         }
-        if now >= self.stalled_since(now) + MAX_QUEUE_WAIT {
-            return Err(refusals::stalled(pause));
+        if let Some((wait, cause)) = pause
+            && self.stalled_at(now).is_some_and(|at| at <= now)
+        {
+            return Err(refusals::stalled(wait, cause));
         }
         match self.room.refill_wait(cost, ahead, Windows::Long, now) {
             wait if wait > MAX_QUEUE_WAIT => Err(refusals::wait_too_long(wait).postponed(false)),
@@ -318,14 +327,12 @@ impl Queue {
         }
     }
 
-    fn stalled_since(&self, now: Instant) -> Instant {
-        match self.room.pacer.pause(now) {
-            // Retry bounds the wait for an outage.
-            Some((_, cause)) if cause.kind() == Kind::Overloaded => now,
-            // Trials move the queue, and serve nobody.
-            Some(_) => now - self.room.pacer.throttled_for(now),
-            None => self.moved_at,
-        }
+    /// When to give up on a provider that goes on throttling every call. Retry bounds the wait for an overloaded one.
+    /// Any other wait ends by itself, when a bucket refills or a call in flight ends.
+    fn stalled_at(&self, now: Instant) -> Option<Instant> {
+        let (_, cause) = self.room.pacer.pause(now)?;
+        let shut_since = now - self.room.pacer.throttled_for(now);
+        (cause.kind() != Kind::Overloaded).then_some(shut_since + MAX_QUEUE_WAIT)
     }
 
     fn out_of_time(&self, expected: Duration, now: Instant) -> ModelError {
@@ -405,12 +412,13 @@ mod tests {
             &Limits::default().requests(Rate::per_minute(60).burst(1)),
             now,
         );
-        assert!(queue.try_admit(CALL, 0, now).is_some());
+        assert!(queue.try_admit(Estimate::exact(0), 0, now).is_some());
         queue
     }
 
     fn demand(arrival: Instant, give_up_at: Option<Instant>) -> Demand {
         Demand {
+            estimate: Estimate::exact(0),
             cost: CALL,
             call_id: 0,
             tenant: None,

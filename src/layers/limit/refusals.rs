@@ -31,18 +31,14 @@ pub(super) fn wait_too_long(expected: Duration) -> ModelError {
 }
 
 /// `pause` is the wait until the next probe and its cause, if the provider is shut.
-pub(super) fn stalled(pause: Option<(Duration, &ModelError)>) -> ModelError {
+pub(super) fn stalled(wait: Duration, cause: &ModelError) -> ModelError {
     let message = format!(
         "the target has accepted no call for {}",
         rounded(MAX_QUEUE_WAIT)
     );
-    let refusal = ModelError::refusal(Kind::RateLimited, "queue_wait_too_long", message);
-    match pause {
-        Some((wait, cause)) => refusal
-            .because(Some(cause))
-            .with_resume(Resume::InQueue(wait)),
-        None => refusal,
-    }
+    ModelError::refusal(Kind::RateLimited, "queue_wait_too_long", message)
+        .because(Some(cause))
+        .with_resume(Resume::InQueue(wait))
 }
 
 pub(super) fn queue_full(depth: usize, expected: Duration) -> ModelError {

@@ -53,34 +53,39 @@ impl Room {
         }
     }
 
-    /// What a request is expected to take if none of it is cached, unless it can never pass.
-    pub(super) fn cost(&mut self, estimate: Estimate, now: Instant) -> Result<Cost, ModelError> {
+    /// Fails if a request can never pass.
+    pub(super) fn check_fit(&mut self, estimate: Estimate, now: Instant) -> Result<(), ModelError> {
         self.buckets.forget_stale(now);
         match self.buckets.exceeded_by(estimate) {
             Some(limit) => Err(refusals::never_fits(estimate, limit)),
-            None if estimate.is_unknown() && !self.typical.has_seen_an_answer() => {
-                Ok(self.buckets.all_tokens())
-            }
-            None => Ok(expected_cost(
-                estimate,
-                &self.typical,
-                self.buckets.token_burst(),
-            )),
+            None => Ok(()),
         }
     }
 
-    /// When a call of this cost can go, if nobody is ahead of it.
-    pub(super) fn opening(&mut self, cost: Cost, call_id: u64, now: Instant) -> Opening {
+    /// What a request is expected to take if none of it is cached, by the answers so far.
+    pub(super) fn cost(&self, estimate: Estimate) -> Cost {
+        expected_cost(estimate, &self.typical, self.buckets.token_burst())
+    }
+
+    /// Under a limit on tokens, requests of unknown size go one at a time until an answer has shown what they take.
+    fn must_go_alone(&self, estimate: Estimate) -> bool {
+        estimate.is_unknown() && !self.typical.has_seen_an_answer() && self.buckets.counts_tokens()
+    }
+
+    /// When a call of this size can go, if nobody is ahead of it.
+    pub(super) fn opening(&mut self, estimate: Estimate, call_id: u64, now: Instant) -> Opening {
         self.pacer.judge(now);
-        if !self.buckets.has_slot(self.calls.len()) {
+        let in_flight = self.calls.len();
+        if !self.buckets.has_slot(in_flight) || in_flight > 0 && self.must_go_alone(estimate) {
             return Opening::WhenACallEnds;
         }
+        let cost = self.cost(estimate);
         let refill =
             self.buckets
                 .wait(less_cached(cost, &self.typical), NOTHING, Windows::All, now);
         let refilled_at = (!refill.is_zero()).then(|| later(now, refill));
         Opening::from(refilled_at.max(self.held_until))
-            .max(self.pacer.opening(self.calls.len() as u32, call_id))
+            .max(self.pacer.opening(in_flight as u32, call_id))
     }
 
     /// About how long a call must wait once `ahead` has been served.

@@ -118,7 +118,10 @@ async fn streams_that_stall_send_later_calls_to_the_backup_within_a_minute() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stream_in_another_format_than_the_targets_names_the_likely_api() {
-    let client = only(&speaking(ANTHROPIC), &primary([Answer::stream(["Hello"])]));
+    let chunk =
+        json!({"choices": [{"index": 0, "delta": {"content": "Hello"}, "finish_reason": "stop"}]});
+    let in_chat = Answer::events().event(chunk).event("[DONE]");
+    let client = only(&speaking(ANTHROPIC), &primary([in_chat]));
     let error = send(&client, streamed_question(OPENAI)).await.unwrap_err();
     assert!(format!("{error:#}").contains("openai-chat"), "{error:#}");
 }

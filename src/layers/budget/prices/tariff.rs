@@ -11,6 +11,10 @@ pub(crate) const BILLION: f64 = 1e9;
 const MAX_AMOUNT: u64 = 1 << 60;
 
 #[derive(Clone)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would be allocated for each attempt"
+)]
 pub(crate) enum Tariff {
     Tokens,
     Money(Pricing),

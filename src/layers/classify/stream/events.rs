@@ -34,6 +34,10 @@ pub(crate) struct Events {
 }
 
 /// What becomes of an event that does not fail its stream.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would be allocated for each event"
+)]
 enum Fate {
     PassedOn,
     /// It is passed on, and this is what it said.
