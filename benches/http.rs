@@ -1,8 +1,8 @@
 //! The client's CPU time for one call over loopback, with the provider in another process.
 //!
-//! Three clients take turns on a current-thread runtime: reqwest alone, our default stack with the `openai` preset and a
-//! backup at another provider, and liter-llm's tower stack with a fallback, a cooldown and a rate limit. All three
-//! serialise liter-llm's request type and parse its answer types.
+//! Five clients take turns on a current-thread runtime: reqwest alone; our default stack with the `openai` preset and a
+//! backup at another provider; liter-llm's tower stack with a fallback, a cooldown and a rate limit; hyper-util alone; and
+//! our stack over that. All of them serialise liter-llm's request type and parse its answer types.
 //!
 //! *Small* is a request and an answer of 1 KB. *Agent* is a request of 200 KB and a stream of 500 events. *Repaired* is
 //! *agent* with a `max_tokens`, which the preset must rename.
@@ -11,6 +11,9 @@ mod support;
 
 use bytes::Bytes;
 use futures_util::Stream;
+use http_body_util::{BodyExt, Full};
+use hyper_util::client::legacy::{Client, connect::HttpConnector};
+use hyper_util::rt::TokioExecutor;
 use liter_llm::tower::{CooldownLayer, LlmRequest, LlmResponse, LlmService, ModelRateLimitLayer};
 use liter_llm::{ChatCompletionChunk, ChatCompletionRequest, ChatCompletionResponse};
 use support::loopback::{cpu_micros, serve_if_asked, start_provider};
@@ -70,7 +73,28 @@ fn bare(base_url: &str) -> impl AsyncFn(ChatCompletionRequest) -> usize {
     }
 }
 
-fn ours(base_url: &str) -> impl AsyncFn(ChatCompletionRequest) -> usize {
+fn hyper_client() -> Client<HttpConnector, Full<Bytes>> {
+    let mut connector = HttpConnector::new();
+    connector.set_nodelay(true);
+    Client::builder(TokioExecutor::new()).build(connector)
+}
+
+fn bare_hyper(base_url: &str) -> impl AsyncFn(ChatCompletionRequest) -> usize {
+    let client = hyper_client();
+    let url: http::Uri = format!("{base_url}/chat/completions").parse().unwrap();
+    async move |request| {
+        let head = http::Request::post(url.clone())
+            .header("authorization", "Bearer key-example")
+            .header("content-type", "application/json");
+        let post = head
+            .body(serde_json::to_vec(&request).unwrap().into())
+            .unwrap();
+        let response = client.request(post).await.unwrap();
+        parse(response.into_data_stream(), request.stream.is_some()).await
+    }
+}
+
+fn our_stack(base_url: &str) -> StackLayer {
     let model = |name: &str| {
         let provider = Provider::preset("openai", Some(base_url))
             .unwrap()
@@ -80,9 +104,10 @@ fn ours(base_url: &str) -> impl AsyncFn(ChatCompletionRequest) -> usize {
             .unwrap()
             .model("large")
     };
-    let client = StackLayer::new(Route::new([model("primary"), model("backup")]))
-        .client()
-        .unwrap();
+    StackLayer::new(Route::new([model("primary"), model("backup")]))
+}
+
+fn ours(client: ModelClient) -> impl AsyncFn(ChatCompletionRequest) -> usize {
     async move |request| {
         let mut response = send(
             &client,
@@ -142,7 +167,9 @@ async fn micros_per_call(
 async fn run() {
     let (_provider, port) = start_provider().await;
     let base_url = format!("http://127.0.0.1:{port}/v1");
-    let (bare, ours, liter) = (bare(&base_url), ours(&base_url), liter(&base_url));
+    let (bare, bare_hyper, liter) = (bare(&base_url), bare_hyper(&base_url), liter(&base_url));
+    let ours_on_hyper = ours(our_stack(&base_url).layer(Transport::new(hyper_client())));
+    let ours = ours(our_stack(&base_url).client().unwrap());
     let mut repaired = agent_request(100);
     repaired["max_tokens"] = 4_096.into();
 
@@ -165,14 +192,25 @@ async fn run() {
             let alone = micros_per_call(&bare, &request, calls).await;
             let with_ours = micros_per_call(&ours, &request, calls).await;
             let with_liter = micros_per_call(&liter, &request, calls).await;
-            rounds.push([alone, with_ours - alone, with_liter - alone]);
+            let hyper_alone = micros_per_call(&bare_hyper, &request, calls).await;
+            let on_hyper = micros_per_call(&ours_on_hyper, &request, calls).await;
+            rounds.push([
+                alone,
+                with_ours - alone,
+                with_liter - alone,
+                hyper_alone,
+                on_hyper - hyper_alone,
+            ]);
         }
-        let [alone, we_add, liter_adds] =
-            [0, 1, 2].map(|client| median(rounds.iter().map(|round| round[client])));
+        let [alone, we_add, liter_adds, hyper_alone, we_add_to_hyper] =
+            std::array::from_fn(|client| median(rounds.iter().map(|round| round[client])));
         println!(
             "{name}: reqwest takes {alone:.1} µs; we add {we_add:.1}, and liter-llm adds {liter_adds:.1}"
         );
+        println!("{name}: hyper-util takes {hyper_alone:.1} µs; we add {we_add_to_hyper:.1}");
         figures[format!("{name}_vs_liter_llm")] = (we_add / liter_adds).into();
+        figures[format!("{name}_on_hyper_util_vs_liter_llm")] =
+            (we_add_to_hyper / liter_adds).into();
     }
     println!("{figures}");
 }

@@ -39,12 +39,16 @@ async fn micros_per_call(way: &Way) -> f64 {
 }
 
 async fn all_ways(exchange: &Exchange) -> Vec<(String, Way)> {
+    let in_formats = join_all(FORMATS.map(|(_, api)| ways::in_format(api, exchange))).await;
+    let in_responses = ways::in_format(Api::OpenAiResponses, exchange).await;
     let named = [("parsing, for scale", ways::parsing(exchange))].into_iter();
     let named = named
         .chain(ways::interfaces(exchange))
-        .chain(ways::features(exchange));
+        .chain(ways::features(exchange))
+        .chain(ways::readers(exchange))
+        .chain(ways::typed(exchange))
+        .chain(ways::conversations(&in_responses, exchange).await);
     let mut all: Vec<_> = named.map(|(name, way)| (name.to_owned(), way)).collect();
-    let in_formats = join_all(FORMATS.map(|(_, api)| ways::in_format(api, exchange))).await;
     for ((from, _), callers) in FORMATS.iter().zip(&in_formats) {
         for ((to, api), providers) in FORMATS.iter().zip(&in_formats) {
             all.push((

@@ -25,9 +25,12 @@ impl InMemory {
     }
 
     pub fn answer(&self) -> http::Response<Body> {
+        self.first_chunks(self.exchange.answer.len())
+    }
+
+    fn first_chunks(&self, count: usize) -> http::Response<Body> {
         let exchange = self.exchange.clone();
-        let chunks =
-            (0..exchange.answer.len()).map(move |index| Ok(exchange.answer[index].clone()));
+        let chunks = (0..count).map(move |index| Ok(exchange.answer[index].clone()));
         http::Response::builder()
             .header("content-type", &self.exchange.media_type)
             .body(Body::from_stream(futures_util::stream::iter(chunks)))
@@ -40,6 +43,9 @@ impl InMemory {
         match model {
             "flaky" if !self.has_just_failed.fetch_not(Ordering::Relaxed) => {
                 refusal(503, "The server is busy.")
+            }
+            "breaking" if !self.has_just_failed.fetch_not(Ordering::Relaxed) => {
+                self.first_chunks(self.exchange.answer.len() / 2)
             }
             "refusing" => refusal(
                 400,

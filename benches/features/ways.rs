@@ -8,6 +8,7 @@ use futures_util::future::LocalBoxFuture;
 use http_body_util::{BodyExt, Full};
 use llm_tower::adapter::{ModelMiddleware, OpenAiService};
 use llm_tower::budget::Budget;
+use llm_tower::call::AsJson;
 use llm_tower::classify::Delivery;
 use llm_tower::compact::{CompactLayer, DropOldest};
 use llm_tower::tenant::{TenantLayer, Terms};
@@ -159,11 +160,18 @@ pub fn features(exchange: &Exchange) -> Vec<(&'static str, Way)> {
     let budget = BudgetLayer::new([Budget::tokens("cap", 1 << 60).per_tenant()]);
     let tenants = TenantLayer::new(move |_: &str| Terms::default().tokens(plenty));
     let buffered = || usual_stack().classify(|classify| classify.delivery(Delivery::Buffered));
+    let resumable =
+        |stack: StackLayer| stack.classify(|classify| classify.delivery(Delivery::Resumable));
+    let dollars = BudgetLayer::new([Budget::money("cap", 1e9)]);
     let stacks = [
         ("limits", usual_stack().limiter(|_| limiter)),
         (
             "a budget and tenants",
             usual_stack().budget(budget).tenants(tenants),
+        ),
+        (
+            "the catalogue's prices",
+            stack_of(&["gpt-4o", "gpt-4o-mini"]).budget(dollars),
         ),
         ("hedging", usual_stack().hedge(HedgeLayer::default())),
         (
@@ -175,10 +183,8 @@ pub fn features(exchange: &Exchange) -> Vec<(&'static str, Way)> {
             StackLayer::new(route_of("mistral", &["good"])),
         ),
         ("buffered delivery", buffered()),
-        (
-            "resumable delivery",
-            usual_stack().classify(|classify| classify.delivery(Delivery::Resumable)),
-        ),
+        ("resumable delivery", resumable(usual_stack())),
+        ("a break, resumed", resumable(stack_of(&["breaking"]))),
         ("validation", buffered().validate(ValidateLayer::default())),
         ("a learned mend", stack_of(&["picky"])),
         ("a 503, and a retry", stack_of(&["flaky"])),
@@ -195,6 +201,74 @@ pub fn features(exchange: &Exchange) -> Vec<(&'static str, Way)> {
         )
     };
     stacks.map(with_stack).into()
+}
+
+pub fn readers(exchange: &Exchange) -> Vec<(&'static str, Way)> {
+    let client = usual_stack().layer(InMemory::new(exchange));
+    let exchange = exchange.clone();
+    let call = async move || send(&client, model_request(&exchange)).await.unwrap();
+    let same_call = call.clone();
+    let whole = way(async move || {
+        call().await.answer().await.unwrap();
+    });
+    let in_events = way(async move || {
+        same_call().await.events().map(Result::unwrap).count().await;
+    });
+    vec![("answer()", whole), ("events()", in_events)]
+}
+
+/// The payload is the request as a `serde_json::Value`, under a limit on tokens. The answer is only its usage.
+pub fn typed(exchange: &Exchange) -> Vec<(&'static str, Way)> {
+    let payload: Arc<Value> = serde_json::from_slice(&exchange.request).unwrap();
+    let stack = || {
+        let limiter = RateLimitLayer::new(Limits::default().tokens(Rate::per_minute(1 << 50)));
+        let route = Route::new([target("a"), target("b")]);
+        StackLayer::typed(route, |usage: &Usage| Some(*usage)).limiter(|_| limiter)
+    };
+    let stacks = [
+        ("typed", stack()),
+        ("typed, with a view", stack().view(AsJson)),
+    ];
+    let model = service_fn(|_| std::future::ready(Ok::<_, BoxError>(Usage::new(250, 180))));
+    let ways = stacks.map(|(name, stack)| {
+        let client = stack.layer(model);
+        let payload = payload.clone();
+        let call = way(async move || {
+            let request = ModelRequest::new(Target::route("chat"), payload.clone());
+            client.clone().oneshot(request).await.unwrap();
+        });
+        (name, call)
+    });
+    ways.into()
+}
+
+/// A Responses caller leaves a conversation with us, and then adds one turn to it at a target that has never seen it.
+pub async fn conversations(responses: &Exchange, chat: &Exchange) -> Vec<(&'static str, Way)> {
+    let mut request: Value = serde_json::from_slice(&responses.request).unwrap();
+    request["store"] = true.into();
+    let stored = Exchange {
+        request: request.to_string().into(),
+        ..responses.clone()
+    };
+    let remembered = through(usual_stack().layer(InMemory::new(responses)), &stored);
+
+    let client = speaking(Api::OpenAiChat).layer(InMemory::new(chat));
+    let response = send(&client, model_request(&stored)).await.unwrap();
+    let answer = response.into_inner().into_body().bytes().await.unwrap();
+    let mut strings = str::from_utf8(&answer).unwrap().split('"');
+    request["previous_response_id"] = strings
+        .find(|word| word.starts_with("resp_"))
+        .unwrap()
+        .into();
+    request["input"] = "And then?".into();
+    let next_turn = Exchange {
+        request: request.to_string().into(),
+        ..stored
+    };
+    vec![
+        ("a turn, remembered", remembered),
+        ("a turn, recalled", through(client, &next_turn)),
+    ]
 }
 
 fn speaking(api: Api) -> StackLayer {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use http::header::AUTHORIZATION;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use percent_encoding::percent_decode_str;
@@ -72,13 +72,20 @@ pub(crate) fn checked_key(key: &str) -> Result<&str, ConfigError> {
 
 /// Whether a header's value must be kept out of errors, and from other providers.
 pub(crate) fn is_secret_header(name: &HeaderName, value: &HeaderValue) -> bool {
+    // The first two settle nearly every header, and each call asks several times.
+    if value.is_sensitive() {
+        return true;
+    }
+    if name == CONTENT_TYPE {
+        return false;
+    }
     let name = name.as_str();
     let is_public = name.ends_with("idempotency-key") || name.contains("ratelimit");
-    value.is_sensitive()
-        || !is_public
-            && name
-                .split(['-', '_'])
-                .any(|word| SECRET_WORDS.contains(&word))
+    !is_public && words(name).any(|word| SECRET_WORDS.contains(&word))
+}
+
+fn words(header: &str) -> impl Iterator<Item = &str> {
+    header.split(['-', '_'])
 }
 
 /// The secret in a `name=value` pair of a query, if it holds one.
@@ -109,11 +116,9 @@ pub(crate) fn keys<'a>(
     query: Option<&'a str>,
 ) -> impl Iterator<Item = &'a [u8]> {
     let names_account = |(name, value): &(&HeaderName, &HeaderValue)| {
-        is_secret_header(name, value)
-            && !name
-                .as_str()
-                .split(['-', '_'])
-                .any(|word| PASSING_WORDS.contains(&word))
+        *name == AUTHORIZATION
+            || is_secret_header(name, value)
+                && !words(name.as_str()).any(|word| PASSING_WORDS.contains(&word))
     };
     let in_headers = headers
         .iter()

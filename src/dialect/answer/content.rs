@@ -86,7 +86,7 @@ impl AnswerReading {
 
     /// Adds the piece of such a lookalike, which is a JSON string. Returns false if it cannot.
     pub(crate) fn add_lookalike(&mut self, quoted: &[u8]) -> bool {
-        let piece = serde_json::from_slice(quoted).ok().and_then(Json::text);
+        let piece = Json::from_bytes(quoted).and_then(Json::text);
         let Some(piece) = piece.filter(|piece| self.reader.takes_lookalike(piece)) else {
             return false;
         };
@@ -273,8 +273,7 @@ impl AnswerContent {
     }
 
     pub(crate) fn has_garbled_call(&self) -> bool {
-        let is_garbled =
-            |call: &ToolCall| serde_json::from_str::<Json<'_>>(&call.arguments).is_err();
+        let is_garbled = |call: &ToolCall| Json::parse(&call.arguments).is_err();
         !self.is_cut_short && self.calls.iter().any(is_garbled)
     }
 }

@@ -3,7 +3,7 @@
 use super::document::Document;
 use super::summary::{Shape, Summary, Unreadable};
 use crate::dialect::json::structure;
-use crate::dialect::json::view::{Fields, Json, lossy_text, without_special_floats};
+use crate::dialect::json::view::{Json, lossy_text, without_special_floats};
 
 impl Summary {
     /// `event_name` is the name of the SSE event, if it has one.
@@ -31,13 +31,9 @@ impl Summary {
                 Unreadable::NotJson
             }
         };
-        if text.starts_with('{') {
-            let fields = Fields::parse(text).map_err(unreadable)?;
-            return Ok(Self::of(&Document::of(&fields), event_name));
-        }
         let json = Json::parse(text).map_err(unreadable)?;
         if !json.is_list() {
-            return Ok(Self::of(&Document::default(), event_name));
+            return Ok(Self::of(&Document::of(&json.fields()), event_name));
         }
         // Gemini's compatible endpoint wraps an error in a list, and some servers send a bare list of vectors.
         Ok(match json.items().first() {

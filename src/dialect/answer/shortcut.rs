@@ -53,5 +53,5 @@ fn text_in<'a>(event: &'a [u8], pattern: &Pattern) -> Option<Json<'a>> {
     let found = pattern
         .find(event)
         .filter(|found| found.length == event.len())?;
-    serde_json::from_slice(event.get(found.text.start - 1..=found.text.end)?).ok()
+    Json::from_bytes(event.get(found.text.start - 1..=found.text.end)?)
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use http::HeaderMap;
+use serde_json::value::RawValue;
 
 use super::redact;
 use crate::dialect::json::view::Json;
@@ -213,8 +214,9 @@ impl ErrorFields {
     /// A message, which may hold an upstream error's JSON.
     fn text(&mut self, text: &str, depth: usize) {
         let upstream = text.find('{').and_then(|start| {
-            let mut values = serde_json::Deserializer::from_str(&text[start..]).into_iter();
-            let value: Json<'_> = values.next()?.ok()?;
+            let mut values =
+                serde_json::Deserializer::from_str(&text[start..]).into_iter::<&RawValue>();
+            let value = Json::from(values.next()?.ok()?);
             let is_error = value
                 .fields()
                 .all()

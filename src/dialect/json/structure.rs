@@ -7,29 +7,56 @@
 pub(crate) const MAX_DEPTH: usize = 256;
 
 /// The items of a valid list. For a valid object, its keys and values in turns.
-pub(crate) fn parts(container: &str) -> impl Iterator<Item = &str> {
-    let mut rest = container.get(1..container.len() - 1).unwrap_or_default();
-    std::iter::from_fn(move || {
-        let is_between = |byte: u8| byte == b',' || byte == b':' || byte.is_ascii_whitespace();
-        let start = rest.bytes().position(|byte| !is_between(byte))?;
-        let end = rest
-            .len()
-            .min(start + length_of_value(&rest.as_bytes()[start..]));
-        let part = &rest[start..end];
-        rest = &rest[end..];
-        Some(part)
-    })
+pub(crate) struct Parts<'a> {
+    /// From the next part on, or from the closing bracket.
+    rest: &'a str,
 }
 
-/// The length of the valid value that `json` begins with.
-fn length_of_value(json: &[u8]) -> usize {
-    match json[0] {
-        b'"' => end_of_string(&json[1..]) + 2,
-        b'{' | b'[' => length_of_container(json),
-        _ => json
-            .iter()
-            .take_while(|byte| **byte != b',' && !byte.is_ascii_whitespace())
-            .count(),
+impl<'a> Parts<'a> {
+    /// Of the list or the object that `json` begins with.
+    pub(crate) fn of(json: &'a str) -> Self {
+        Self { rest: &json[1..] }
+    }
+
+    /// The first byte of the next part, if there is one.
+    pub(crate) fn peek(&mut self) -> Option<u8> {
+        let is_between = |byte: u8| byte == b',' || byte == b':' || byte.is_ascii_whitespace();
+        let start = self.rest.bytes().position(|byte| !is_between(byte))?;
+        self.rest = &self.rest[start..];
+        Some(self.rest.as_bytes()[0]).filter(|byte| !matches!(byte, b'}' | b']'))
+    }
+
+    /// Takes the list or the object that [`peek`](Self::peek) has shown, and lets `read` go through its parts on the
+    /// way. That saves passing over it twice.
+    pub(crate) fn take_reading<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> (&'a str, T) {
+        let mut inner = Self::of(self.rest);
+        let found = read(&mut inner);
+        inner.by_ref().for_each(drop);
+        let with_closing_bracket = self.rest.len() - inner.rest.len() + 1;
+        (self.take_bytes(with_closing_bracket), found)
+    }
+
+    fn take_bytes(&mut self, length: usize) -> &'a str {
+        let (part, rest) = self.rest.split_at(length.min(self.rest.len()));
+        self.rest = rest;
+        part
+    }
+}
+
+impl<'a> Iterator for Parts<'a> {
+    type Item = &'a str;
+
+    fn next(&mut self) -> Option<&'a str> {
+        let first = self.peek()?;
+        let json = self.rest.as_bytes();
+        let is_in_word =
+            |byte: &&u8| !matches!(byte, b',' | b'}' | b']') && !byte.is_ascii_whitespace();
+        let length = match first {
+            b'"' => end_of_string(&json[1..]) + 2,
+            b'{' | b'[' => length_of_container(json),
+            _ => json.iter().take_while(is_in_word).count(),
+        };
+        Some(self.take_bytes(length))
     }
 }
 
@@ -166,6 +193,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_part_is_taken_whole_however_much_of_it_is_read() {
+        for read in 0..4 {
+            let mut parts = Parts::of(r#"[ [1, {"a":"]"} ] ,2]"#);
+            assert_eq!(parts.peek(), Some(b'['));
+            let (part, count) = parts.take_reading(|inner| inner.take(read).count());
+            assert_eq!((part, count), (r#"[1, {"a":"]"} ]"#, read.min(2)));
+            assert!(parts.eq(["2"]));
+        }
+    }
+
+    #[test]
     fn strings_hide_their_brackets_and_quotation_marks() {
         let items = [
             r#""a\\""#,
@@ -178,8 +216,8 @@ mod tests {
         ];
         for gap in [",", " ,\r\n\t"] {
             let list = format!("[ {} ]", items.join(gap));
-            assert!(parts(&list).eq(items));
+            assert!(Parts::of(&list).eq(items));
         }
-        assert!(parts(r#"{"a" : 1,"b":true}"#).eq([r#""a""#, "1", r#""b""#, "true"]));
+        assert!(Parts::of(r#"{"a" : 1,"b":true}"#).eq([r#""a""#, "1", r#""b""#, "true"]));
     }
 }

@@ -2,17 +2,15 @@
 //! pair. serde checks the text once, and values stay unparsed until they are asked for.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::ops::Range;
 
 use indexmap::IndexMap;
 use regex::Captures;
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::de::{Error, IgnoredAny};
 use serde_json::value::RawValue;
 use simdutf8::basic::from_utf8;
 
-use super::structure;
+use super::structure::Parts;
 use crate::util::text::pattern;
 
 /// Room for this many fields is made at once. Up to twice as many are searched for a repeated key one by one.
@@ -27,7 +25,13 @@ pub(crate) struct Json<'a>(&'a str);
 
 impl<'a> Json<'a> {
     pub(crate) fn parse(text: &'a str) -> serde_json::Result<Self> {
-        serde_json::from_str(text)
+        // `RawValue` would check the text twice.
+        serde_json::from_str::<IgnoredAny>(text)?;
+        Ok(Self::known_valid(text))
+    }
+
+    pub(crate) fn from_bytes(bytes: &'a [u8]) -> Option<Self> {
+        Self::parse(str::from_utf8(bytes).ok()?).ok()
     }
 
     /// For text that serde has checked, or that we have written.
@@ -104,7 +108,11 @@ impl<'a> Json<'a> {
 
     /// A whole number of zero or more, even if it is quoted or written as a fraction.
     pub(crate) fn count(self) -> Option<u32> {
-        self.number().map(|number| number as u32)
+        if !self.is_present() {
+            return None;
+        }
+        let plain = self.0.parse().ok();
+        plain.or_else(|| self.number().map(|number| number as u32))
     }
 
     pub(crate) fn count_or_zero(self) -> u32 {
@@ -124,7 +132,11 @@ impl<'a> Json<'a> {
 
     /// One field of an object. To read several, use [`fields`](Self::fields).
     pub(crate) fn get(self, key: &str) -> Self {
-        let named = self.entries().filter(|(name, _)| unescaped(name) == key);
+        if !self.is_object() {
+            return Self::default();
+        }
+        let mut parts = Parts::of(self.0);
+        let named = entries(&mut parts).filter(|(name, _)| unescaped(name) == key);
         named.last().map(|(_, value)| value).unwrap_or_default()
     }
 
@@ -133,21 +145,37 @@ impl<'a> Json<'a> {
         if !self.is_object() {
             return Fields::default();
         }
-        let mut entries = Vec::with_capacity(USUAL_FIELDS);
-        entries.extend(self.entries());
-        Fields::new(entries)
+        Fields::of(&mut Parts::of(self.0))
     }
 
-    /// An object's keys and values as they stand, so a key may repeat.
-    fn entries(self) -> impl Iterator<Item = (&'a str, Self)> {
-        let mut parts = structure::parts(if self.is_object() { self.0 } else { "{}" }).map(Self);
-        std::iter::from_fn(move || Some((parts.next()?.word(), parts.next()?)))
+    /// The same, and in the same pass the [`objects`](Self::objects) under each key that is wanted and not null.
+    pub(crate) fn fields_with_objects(
+        self,
+        is_wanted: impl Fn(&str) -> bool,
+        mut visit: impl FnMut(&'a str, Option<Vec<Fields<'a>>>),
+    ) -> Fields<'a> {
+        if !self.is_object() {
+            return Fields::default();
+        }
+        let mut entries = Vec::with_capacity(USUAL_FIELDS);
+        let mut parts = Parts::of(self.0);
+        while let Some(key) = parts.next().map(|key| Self(key).word()) {
+            let (value, objects) = match parts.peek() {
+                Some(b'[') if is_wanted(key) => parts.take_reading(objects_among),
+                _ => (parts.next().unwrap_or_default(), None),
+            };
+            if Self(value).is_present() && is_wanted(key) {
+                visit(key, objects);
+            }
+            entries.push((key, Self(value)));
+        }
+        Fields::new(entries)
     }
 
     /// A list's items. Anything else has none.
     pub(crate) fn items(self) -> Vec<Self> {
         if self.is_list() {
-            structure::parts(self.0).map(Self).collect()
+            Parts::of(self.0).map(Self).collect()
         } else {
             Vec::new()
         }
@@ -155,22 +183,31 @@ impl<'a> Json<'a> {
 
     /// The fields of each item. `None` unless it is a list of objects.
     pub(crate) fn objects(self) -> Option<Vec<Fields<'a>>> {
-        let items = self.is_list().then(|| structure::parts(self.0).map(Self))?;
-        items
-            .map(|item| item.is_object().then(|| item.fields()))
-            .collect()
+        self.is_list()
+            .then(|| objects_among(&mut Parts::of(self.0)))?
     }
+}
+
+/// An object's keys and values as they stand, so a key may repeat.
+fn entries<'a>(object: &mut Parts<'a>) -> impl Iterator<Item = (&'a str, Json<'a>)> {
+    std::iter::from_fn(|| Some((Json(object.next()?).word(), Json(object.next()?))))
+}
+
+fn objects_among<'a>(list: &mut Parts<'a>) -> Option<Vec<Fields<'a>>> {
+    let mut objects = Vec::new();
+    while let Some(opening) = list.peek() {
+        if opening != b'{' {
+            return None;
+        }
+        let (_, fields) = list.take_reading(Fields::of);
+        objects.push(fields);
+    }
+    Some(objects)
 }
 
 impl<'a> From<&'a RawValue> for Json<'a> {
     fn from(raw: &'a RawValue) -> Self {
         Self(raw.get())
-    }
-}
-
-impl<'de> Deserialize<'de> for Json<'de> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        <&RawValue>::deserialize(input).map(Self::from)
     }
 }
 
@@ -185,13 +222,23 @@ pub(crate) struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    /// Checks an object and finds its fields in one pass.
+    /// Checks an object and finds its fields.
     pub(crate) fn parse(text: &'a str) -> serde_json::Result<Self> {
-        serde_json::from_str(text)
+        let json = Json::parse(text)?;
+        if !json.is_object() {
+            return Err(Error::custom("expected an object"));
+        }
+        Ok(json.fields())
+    }
+
+    fn of(object: &mut Parts<'a>) -> Self {
+        let mut found = Vec::with_capacity(USUAL_FIELDS);
+        found.extend(entries(object));
+        Self::new(found)
     }
 
     /// A repeated key keeps its first place and takes its last value.
-    pub(crate) fn new(mut entries: Vec<(&'a str, Json<'a>)>) -> Self {
+    fn new(mut entries: Vec<(&'a str, Json<'a>)>) -> Self {
         let count = entries.len();
         let has_escaped_key = entries.iter().any(|(key, _)| has_escape(key));
         let is_repeat = |index: usize| {
@@ -259,30 +306,6 @@ impl<'a> Fields<'a> {
     /// The keys whose values are not null.
     pub(crate) fn present_keys(&self) -> impl Iterator<Item = &'a str> {
         self.present().map(|(key, _)| key)
-    }
-}
-
-impl<'de> Deserialize<'de> for Fields<'de> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_map(FieldsVisitor)
-    }
-}
-
-struct FieldsVisitor;
-
-impl<'de> Visitor<'de> for FieldsVisitor {
-    type Value = Fields<'de>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Fields<'de>, A::Error> {
-        let mut entries = Vec::new();
-        while let Some((key, value)) = object.next_entry::<Json<'de>, _>()? {
-            entries.push((key.word(), value));
-        }
-        Ok(Fields::new(entries))
     }
 }
 

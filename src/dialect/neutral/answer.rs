@@ -355,6 +355,6 @@ impl Block {
 
     /// Whether it is text, or a call whose arguments are a JSON object.
     pub(crate) fn is_whole(&self) -> bool {
-        self.kind != BlockKind::Call || serde_json::from_str(&self.text).is_ok_and(Json::is_object)
+        self.kind != BlockKind::Call || Json::parse(&self.text).is_ok_and(Json::is_object)
     }
 }

@@ -314,8 +314,8 @@ fn as_object(arguments: Text<'_>) -> Text<'_> {
     if matches!(arguments.trim(), "" | "null") {
         return "{}".into();
     }
-    let is_object = serde_json::from_str(&arguments).is_ok_and(Json::is_object)
-        && !nests_too_deep(arguments.as_bytes());
+    let is_object =
+        Json::parse(&arguments).is_ok_and(Json::is_object) && !nests_too_deep(arguments.as_bytes());
     if !is_object {
         return field("arguments", arguments).to_text().into();
     }

@@ -30,7 +30,7 @@ const OPENAI_BOUNDS: &[&str] = &[
 const STRING_FORMATS: &[&str] = &["date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"];
 
 fn parse(schema: &str) -> Json<'_> {
-    serde_json::from_str(schema).unwrap_or_default()
+    Json::parse(schema).unwrap_or_default()
 }
 
 fn describes_object(fields: &Fields<'_>) -> bool {

@@ -1,12 +1,9 @@
-//! Reads a request's top level in one pass, and tells on the way whether its `messages` and `tools` are *plain*.
+//! Reads a request's top level, and tells whether its `messages` and `tools` are *plain*.
 //!
 //! They are most of a request, and nearly always only text, media, the caller's own tools, their calls and results.
 //! Those refer to no stored state and need few fixes, so nothing has to read them again.
 
-use std::fmt;
-
-use serde::Deserializer;
-use serde::de::{Error, MapAccess, Visitor};
+use serde::de::Error;
 
 use crate::dialect::fixes::ids::Ids;
 use crate::dialect::json::view::{Fields, Json, unescaped};
@@ -40,28 +37,19 @@ pub(crate) struct Findings {
 impl<'a> Outline<'a> {
     pub(crate) fn read(body: &'a [u8]) -> serde_json::Result<Self> {
         let text = simdutf8::compat::from_utf8(body).map_err(Error::custom)?;
-        if !text.trim_ascii_start().starts_with('{') {
-            // serde's own message would quote it.
+        let json = Json::parse(text)?;
+        if !json.is_object() {
             return Err(Error::custom("expected an object"));
         }
-        let mut input = serde_json::Deserializer::from_str(text);
-        match input.deserialize_map(OnePass(text)) {
-            Ok(outline) => input.end().map(|()| outline),
-            // Parsing also fails if the messages or the tools are not lists of objects, so try again without
-            // looking inside them.
-            Err(_) => Fields::parse(text).map(Self::of),
-        }
+        Ok(Self::of(json))
     }
 
-    /// The same from fields that have been found already.
-    pub(crate) fn of(fields: Fields<'a>) -> Self {
+    pub(crate) fn of(request: Json<'a>) -> Self {
         let mut findings = Findings::default();
-        for (key, value) in fields.present().filter(|(key, _)| is_set_apart(key)) {
-            match value.objects() {
-                Some(items) => findings.add_list(key, &items),
-                None => findings.is_unusual = true,
-            }
-        }
+        let fields = request.fields_with_objects(is_set_apart, |key, items| match items {
+            Some(items) => findings.add_list(key, &items),
+            None => findings.is_unusual = true,
+        });
         Self { fields, findings }
     }
 
@@ -80,48 +68,6 @@ pub(crate) fn is_set_apart(key: &str) -> bool {
 /// Whether plain messages or tools may have this key.
 pub(crate) fn is_usual(key: &str) -> bool {
     USUAL_IN_TOOLS.contains(&key)
-}
-
-/// Has serde hand over each message's and tool's fields while it checks this text.
-struct OnePass<'a>(&'a str);
-
-impl<'a> Visitor<'a> for OnePass<'a> {
-    type Value = Outline<'a>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut object: A) -> Result<Outline<'a>, A::Error> {
-        let mut findings = Findings::default();
-        let mut entries = Vec::new();
-        let mut next_key = object.next_key::<Json<'a>>()?;
-        while let Some(key) = next_key {
-            let value = if is_set_apart(key.word()) {
-                findings.add_list(key.word(), &object.next_value::<Vec<Fields<'a>>>()?);
-                None
-            } else {
-                Some(object.next_value()?)
-            };
-            next_key = object.next_key()?;
-            entries.push((
-                key.word(),
-                value.unwrap_or_else(|| self.between(key, next_key)),
-            ));
-        }
-        let fields = Fields::new(entries);
-        Ok(Outline { fields, findings })
-    }
-}
-
-impl<'a> OnePass<'a> {
-    /// The value that lies between one key and the next, or the closing brace.
-    fn between(&self, key: Json<'_>, next_key: Option<Json<'_>>) -> Json<'a> {
-        let text = self.0;
-        let start = key.place_in(text.as_bytes()).end;
-        let end = next_key.map_or(text.len(), |next| next.place_in(text.as_bytes()).start);
-        Json::known_valid(text[start..end].trim_matches([':', ',', '}', ' ', '\t', '\n', '\r']))
-    }
 }
 
 impl Findings {

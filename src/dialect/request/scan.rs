@@ -149,7 +149,7 @@ impl Scan {
     /// Of a JSON object that we have written, and so need not check.
     fn of_our_own(body: &Bytes) -> Self {
         let text = from_utf8(body).expect("we write only text");
-        Self::new(body, &Outline::of(Json::known_valid(text).fields()), true)
+        Self::new(body, &Outline::of(Json::known_valid(text)), true)
     }
 
     /// Puts edited fields back around the messages and the tools, without reading those again.

@@ -75,7 +75,7 @@ fn conventional_name(vendor: &str) -> &str {
 /// The model and the id that a whole answer or an event names.
 pub(crate) fn responder(answer: &[u8]) -> Option<Responder> {
     memchr::memmem::find(answer, b"\"model")?;
-    let outer: Fields<'_> = serde_json::from_slice(answer).ok()?;
+    let outer = Json::from_bytes(answer)?.fields();
     let name = |value: Json<'_>| {
         let text = value.text().filter(|text| !text.is_empty())?;
         Some(text.chars().take(MAX_NAME_CHARS).collect())

@@ -190,9 +190,7 @@ pub(crate) fn output(format: Json<'_>) -> Result<Output<'_>> {
     let holder = format.get("structure").get("jsonSchema").fields();
     // Here the schema is a string.
     let schema = text(holder.get("schema"))?;
-    if !serde_json::from_str(&schema).is_ok_and(Json::is_object)
-        || nests_too_deep(schema.as_bytes())
-    {
+    if !Json::parse(&schema).is_ok_and(Json::is_object) || nests_too_deep(schema.as_bytes()) {
         return Err(cannot_carry("an output format that is not a JSON Schema"));
     }
     Ok(Output::Schema(OutputSchema {
