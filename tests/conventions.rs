@@ -86,7 +86,7 @@ async fn exported_spans_follow_the_conventions() {
             "gen_ai.response.model": "b-2026", "gen_ai.response.id": "msg_1", "gen_ai.response.time_to_first_chunk": 2.0,
             "gen_ai.usage.input_tokens": 100, "gen_ai.usage.cache_read.input_tokens": 90, "gen_ai.usage.output_tokens": 5,
             "server.address": "api.anthropic.com", "server.port": 443,
-            "llm_tower.cost": 0.5,
+            "llm_tower.call_id": 1, "llm_tower.cost": 0.5,
         })
     );
     assert_eq!(failed.parent_span_id, call.span_context.span_id());

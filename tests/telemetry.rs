@@ -157,6 +157,23 @@ async fn telemetry_shows_every_decision_and_no_key_or_prompt() {
     assert!(log.take().contains("circuit changed"));
     assert!(!metrics.take().contains("circuit_state"));
 
+    let limits = Limits::default().requests(Rate::per_minute(3).burst(1));
+    let limited = common::stack("a")
+        .limiter(|_| RateLimitLayer::new(limits))
+        .layer(primary([ok()]));
+    call(&limited).await.unwrap();
+    let call_id = call(&limited).await.unwrap().call_id();
+    let waits = log.take();
+    let line = waits
+        .lines()
+        .find(|line| line.contains("waited in a queue"))
+        .expect(&waits);
+    assert!(
+        line.contains(&format!("llm_tower.call_id={call_id}")),
+        "{line}"
+    );
+    assert!(line.contains("llm_tower.queued=20"), "{line}");
+
     let unrouted = StackLayer::default()
         .observe(observe::Metrics::default())
         .layer(ScriptedProvider::default());

@@ -209,27 +209,8 @@ async fn a_stream_knows_its_cost_by_the_catalogue_with_no_budget() {
     assert_eq!(response.cost(), Some(0.003_5));
 }
 
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
-
-impl std::io::Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
 #[tokio::test(start_paused = true)]
-async fn a_wait_in_a_queue_shows_in_the_response_the_span_and_the_log() {
-    let log = Log::default();
-    let writer = log.clone();
-    let subscriber = tracing_subscriber::fmt()
-        .with_ansi(false)
-        .with_writer(move || writer.clone());
-    let _logging = tracing::subscriber::set_default(subscriber.finish());
+async fn a_wait_in_a_queue_shows_in_the_response() {
     let limits = Limits::default().requests(Rate::per_minute(3).burst(1));
     let client = stack("a")
         .limiter(|_| RateLimitLayer::new(limits))
@@ -250,15 +231,4 @@ async fn a_wait_in_a_queue_shows_in_the_response_the_span_and_the_log() {
         (20, Some(secs(2)))
     );
     assert!(response.call_id() > first.call_id());
-
-    let log = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
-    let line = log
-        .lines()
-        .find(|line| line.contains("waited in a queue"))
-        .expect(&log);
-    assert!(
-        line.contains(&format!("llm_tower.call_id={}", response.call_id())),
-        "{line}"
-    );
-    assert!(line.contains("llm_tower.queued=20"), "{line}");
 }

@@ -76,8 +76,8 @@ impl<P: Serialize> PayloadView<P> for AsJson {
     fn estimate(&self, payload: &P) -> Estimate {
         let request = Self::as_request(payload);
         Estimate {
-            input: estimate::input_tokens(request.body()),
-            ..Scan::peek(&request).estimate()
+            output_cap: Scan::peek(&request).output_cap,
+            ..Estimate::rough(estimate::input_tokens(request.body()))
         }
     }
 
