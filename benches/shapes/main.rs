@@ -1,10 +1,8 @@
 //! A batch against limits of many shapes, in virtual time, through the default stack and through its peers.
 //!
 //! There are 20,000 requests, and we are told no limit. An answer takes 1 to 3 s. A 429 takes 50 ms and has no
-//! headers. Each figure is the worst of the seeds. `-- --chart` also draws `docs/shapes.svg`, and `-- --random COUNT`
-//! runs providers that are drawn at random instead.
+//! headers. Each figure is the worst of the seeds. `-- --random COUNT` runs providers that are drawn at random instead.
 
-mod chart;
 mod peers;
 #[path = "../support/mod.rs"]
 mod support;
@@ -115,7 +113,6 @@ fn table() {
     );
     let cell = |time: f64, calls: f64| format!("{time:>6.2}, {calls:>5.2}");
     let mut results = serde_json::Map::new();
-    let mut for_chart = Vec::new();
     for Row {
         name,
         batch,
@@ -146,11 +143,6 @@ fn table() {
             name.to_owned(),
             json!({"time": ours.time, "calls": ours.calls, "lost": ours.lost, "met": is_met}),
         );
-        for_chart.push((name, [ours, blind, told]));
-    }
-    if std::env::args().any(|argument| argument == "--chart") {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/shapes.svg");
-        std::fs::write(path, chart::draw(&for_chart)).unwrap();
     }
     println!("{}", Value::from(results));
 }

@@ -550,6 +550,12 @@ impl Call {
         self.0.state.lock().failures.clone()
     }
 
+    /// How many of those were requests that it sent to this target.
+    pub(crate) fn failures_at(&self, target: &Target) -> u32 {
+        let is_there = |attempt: &&Attempt| attempt.sent && attempt.target == *target;
+        self.0.state.lock().failures.iter().filter(is_there).count() as u32
+    }
+
     pub(crate) fn record_delivery(&self, target: &Target, completion: &Completion) {
         if self.is_observed() {
             self.0.state.lock().delivered = Some((target.clone(), completion.clone()));

@@ -22,6 +22,14 @@ use client::Record;
 use scenario::Scenario;
 
 const USUAL_SEEDS: u64 = 300;
+/// Cases that few seeds draw.
+const RARE_SEEDS: [u64; 5] = [
+    4_328,  // answers of more than five minutes hold all slots
+    38_962, // a target throttles, and then nobody asks it for an hour
+    42_601, // a brief throttle outlasts a call's attempts, and the backup is down
+    44_144, // a cap has room for one attempt, which leaves just as the deadline is near
+    47_850, // the same, and the next target is down
+];
 
 fn seeds() -> Range<u64> {
     let wanted = std::env::var("LLM_TOWER_SEEDS").unwrap_or(USUAL_SEEDS.to_string());
@@ -63,13 +71,22 @@ impl Findings {
     }
 }
 
-#[test]
-fn random_stacks_keep_the_promises() {
+fn check(seeds: impl IntoIterator<Item = u64>) {
     let mut findings = Findings::default();
-    for seed in seeds() {
+    for seed in seeds {
         let scenario = Scenario::draw(seed);
         let record = on_a_paused_clock(seed, &scenario);
         findings.judge(seed, &scenario, &record, 0.01);
     }
     findings.assert_none();
+}
+
+#[test]
+fn random_stacks_keep_the_promises() {
+    check(seeds());
+}
+
+#[test]
+fn so_do_rare_ones() {
+    check(RARE_SEEDS);
 }

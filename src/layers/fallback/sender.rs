@@ -114,6 +114,7 @@ where
         let target = leg.record.lock();
         let must_show_itself =
             deadline.is_some_and(|deadline| leg.wait.mind_deadline(&target, deadline, now));
+        leg.wait.mind_attempt(&target, leg.sent_at, now);
         if target.is_silent(now) {
             leg.wait.lower_to(Standing::Silent);
         }

@@ -48,6 +48,8 @@ pub(super) struct Wait {
     copies: Vec<Instant>,
     /// The call's deadline, once that is near.
     near_deadline: Option<Instant>,
+    /// The deadline is near, and the attempt in flight has had more time than it should need.
+    is_overdue: bool,
 }
 
 /// A chosen deadline, and what the next target needs of the time until it.
@@ -70,6 +72,7 @@ impl Wait {
             standing: Standing::Trusted,
             copies: Vec::new(),
             near_deadline: None,
+            is_overdue: false,
         }
     }
 
@@ -142,8 +145,23 @@ impl Wait {
 
     /// Whether the call would rather have the next target than this one, if it cannot have both.
     pub(super) fn needs_backup(&self) -> bool {
-        self.standing == Standing::Silent
-            || self.standing > Standing::Trusted && self.near_deadline.is_some()
+        self.standing == Standing::Silent || self.standing > Standing::Trusted && self.is_overdue
+    }
+
+    /// A call may have spent most of its time in a queue, so only the time since `sent_at` counts. A target whose
+    /// times are not known gets half of what was left then.
+    pub(super) fn mind_attempt(
+        &mut self,
+        target: &Responsiveness,
+        sent_at: Option<Instant>,
+        now: Instant,
+    ) {
+        self.is_overdue = sent_at
+            .zip(self.near_deadline)
+            .is_some_and(|(sent_at, deadline)| {
+                let half = deadline.saturating_duration_since(sent_at) / 2;
+                now - sent_at >= self.p99(target, now).unwrap_or(half)
+            });
     }
 
     pub(super) fn start_copy(&mut self, target: &mut Responsiveness, now: Instant) {

@@ -18,7 +18,6 @@ use crate::call::attempt::{AttemptHandle, Guard};
 use crate::call::ending::Ending;
 use crate::call::settings::Priority;
 use crate::call::state::Call;
-use crate::types::attempt::Attempt;
 use crate::types::error::ModelError;
 use crate::types::facts::Resume;
 use crate::types::kind::Kind;
@@ -186,8 +185,7 @@ impl Permit {
             return None;
         }
         let is_rate_limit = is_overload || error.kind().defaults().pause == Pause::Always;
-        let is_here = |attempt: &&Attempt| attempt.sent && Some(&attempt.target) == error.target();
-        let tries_here = call.attempts().iter().filter(is_here).count() as u32;
+        let tries_here = error.target().map_or(0, |target| call.failures_at(target));
         let throttle = Throttle {
             call_id: call.id(),
             tries: tries_here,

@@ -212,6 +212,8 @@ impl RetryPolicy {
                 error.set_resume(Some(Resume::AfterProbe(Some(error.least_wait()))));
                 true
             }
+            // The limiter would have let it go on, had this been its last target.
+            (Reason::AttemptsUsed, _) if self.is_limiters_to_time(&error) => is_soon_enough,
             // A call comes back to an open circuit once. It comes back again only for an outage that is worth
             // waiting out.
             (Reason::WaitTooLong, Resume::AfterProbe(_)) if error.is_refusal() => {
@@ -232,14 +234,15 @@ impl RetryPolicy {
             // or on the allowance of retries.
             return error.resume() == Resume::AfterProbe(None);
         }
+        self.is_limiters_to_time(error) && situation.is_last_target()
+    }
+
+    /// Whether it is a throttle for which the limiter has said when to come back.
+    fn is_limiters_to_time(&self, error: &ModelError) -> bool {
         let is_throttle = error.kind().defaults().pause == Pause::Always;
-        let is_limiters_to_time =
-            matches!(error.resume(), Resume::InQueue(_) | Resume::AfterBackoff(_));
+        let is_timed = matches!(error.resume(), Resume::InQueue(_) | Resume::AfterBackoff(_));
         // A strategy that the application has set is a bound of its own.
-        is_throttle
-            && is_limiters_to_time
-            && situation.is_last_target()
-            && !self.strategies.contains_key(&error.kind())
+        is_throttle && is_timed && !self.strategies.contains_key(&error.kind())
     }
 
     /// Whether the failure was only a dead connection's, and the call has nowhere else to go. It then takes

@@ -23,6 +23,8 @@ use crate::types::error::ModelError;
 const QUIET: u32 = 8;
 /// A call that has been throttled this often is either at fault itself, or crowded out by the others.
 const MANY_TRIES: u32 = 3;
+/// A run of throttles is over if nobody makes a trial for this long, since the provider may long have been open.
+const RUN_LAPSES_AFTER: Duration = Duration::from_secs(60);
 
 /// What a throttled call should do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -289,6 +291,11 @@ impl Pacer {
                 Verdict::Void => {}
             }
         }
+        if let Phase::Shut(shut, _) = &self.phase
+            && now > shut.next_trial + RUN_LAPSES_AFTER
+        {
+            self.throttled_since = None;
+        }
     }
 }
 
@@ -314,13 +321,13 @@ impl Pacer {
     }
 
     fn learn_from_throttle(&mut self, sent: Sent, throttle: &Throttle) {
-        self.throttled_since.get_or_insert(throttle.came_at);
+        let run_began = *self.throttled_since.get_or_insert(throttle.came_at);
         let is_same_call =
             self.last_throttled_call.replace(throttle.call_id) == Some(throttle.call_id);
         let is_record = self.crowding.is_record(sent);
         match &mut self.phase {
             Phase::Shut(shut, _) => {
-                shut.throttled(sent, throttle);
+                shut.throttled(sent, throttle, run_began);
                 if shut.reason == Reason::OneThrottle && !is_same_call {
                     shut.reason = Reason::Full;
                 }

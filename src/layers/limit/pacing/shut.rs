@@ -63,7 +63,7 @@ impl Shut {
             cause: throttle.cause.clone(),
             least_gap,
         };
-        shut.throttled(sent, throttle);
+        shut.throttled(sent, throttle, sent.at);
         shut
     }
 
@@ -76,7 +76,8 @@ impl Shut {
         self.is_trial(sent) || self.reason == Reason::OneThrottle
     }
 
-    pub(super) fn throttled(&mut self, sent: Sent, throttle: &Throttle) {
+    /// `run_began` is when the present run of throttles did.
+    pub(super) fn throttled(&mut self, sent: Sent, throttle: &Throttle, run_began: Instant) {
         let now = throttle.came_at;
         let is_trial = self.is_trial(sent);
         if is_trial {
@@ -84,7 +85,7 @@ impl Shut {
             self.stated_end = None;
             self.cause = throttle.cause.clone();
         }
-        let gap = self.gap(now.saturating_duration_since(self.since));
+        let gap = self.gap(now.saturating_duration_since(self.since.max(run_began)));
         let wait = match throttle.stated_wait {
             Some(stated) if is_trial => stated.max(gap),
             Some(stated) => stated,
