@@ -23,12 +23,14 @@ use scenario::Scenario;
 
 const USUAL_SEEDS: u64 = 300;
 /// Cases that few seeds draw.
-const RARE_SEEDS: [u64; 5] = [
+const RARE_SEEDS: [u64; 7] = [
     4_328,  // answers of more than five minutes hold all slots
     38_962, // a target throttles, and then nobody asks it for an hour
     42_601, // a brief throttle outlasts a call's attempts, and the backup is down
     44_144, // a cap has room for one attempt, which leaves just as the deadline is near
     47_850, // the same, and the next target is down
+    96_036, // a pace that was guessed in a brief overload forecasts a long wait
+    96_104, // hangs at the last target use up the default deadline, and the first has recovered
 ];
 
 fn seeds() -> Range<u64> {

@@ -130,6 +130,7 @@ where
                 Some((position, LegEvent::Moved)) => self.leg_moved(position, now),
                 None if self.has_deadline_passed(now) => return self.miss_deadline(now).await,
                 Some((_, LegEvent::Parked)) => self.leg_parked(),
+                None if self.stay_ends_at().is_some_and(|at| at <= now) => self.end_stay(),
                 None => {}
             }
             self.review(now)?;
@@ -158,11 +159,31 @@ where
             HedgeState::None | HedgeState::Approved(_) => None,
         };
         let reviews = self.legs.iter().filter_map(|leg| leg.next_review);
-        let times = reviews.chain(hedge_at).chain(self.call().chosen_deadline());
+        let deadline = self
+            .call()
+            .chosen_deadline()
+            .or_else(|| self.stay_ends_at());
+        let times = reviews.chain(hedge_at).chain(deadline);
         match times.min() {
             Some(at) if at <= Instant::now() => Poll::Ready(None),
             Some(at) => self.alarm.poll_at(at, cx).map(|()| None),
             None => Poll::Pending,
+        }
+    }
+
+    /// The default deadline bounds the stay at one target. So when it comes, the call goes on if it has anywhere to go.
+    fn stay_ends_at(&self) -> Option<Instant> {
+        let is_staying = self
+            .legs
+            .iter()
+            .any(|leg| leg.wait.standing < Standing::Silent);
+        let may_go_on = self.renews_bounds && self.plan.has_more(self.sender.route());
+        (is_staying && may_go_on).then(|| self.call().deadline())
+    }
+
+    fn end_stay(&mut self) {
+        for leg in &mut self.legs {
+            leg.wait.lower_to(Standing::Silent);
         }
     }
 

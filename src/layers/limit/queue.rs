@@ -151,9 +151,15 @@ impl Queue {
         if self.depth() >= MAX_QUEUED {
             return Err(refusals::queue_full(MAX_QUEUED, expected));
         }
+        // A guess is reason enough to try another target, but not to fail the call.
+        let least = if self.room.pacer.is_guessing() && !demand.has_other_target {
+            self.room.refill_wait(demand.cost, ahead, Windows::All, now)
+        } else {
+            expected
+        };
         if demand
             .give_up_at
-            .is_some_and(|at| at <= now || at < now + expected)
+            .is_some_and(|at| at <= now || at < now + least)
         {
             return Err(self.out_of_time(expected, now));
         }

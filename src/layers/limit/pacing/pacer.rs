@@ -150,6 +150,11 @@ impl Pacer {
         }
     }
 
+    /// Whether calls go at a pace that is only guessed, and may soon be many times quicker.
+    pub(in crate::layers::limit) fn is_guessing(&self) -> bool {
+        matches!(self.open_phase(), Phase::Paced(pace) if pace.is_guess())
+    }
+
     pub(in crate::layers::limit) fn concurrency(&self) -> Option<u32> {
         match self.open_phase() {
             Phase::Capped(cap) => Some(cap.calls),
