@@ -23,8 +23,9 @@ use scenario::Scenario;
 
 const USUAL_SEEDS: u64 = 300;
 /// Cases that few seeds draw.
-const RARE_SEEDS: [u64; 7] = [
+const RARE_SEEDS: [u64; 8] = [
     4_328,  // answers of more than five minutes hold all slots
+    9_558,  // a call races 20 keys that all lose it, and still needs an attempt for a copy
     38_962, // a target throttles, and then nobody asks it for an hour
     42_601, // a brief throttle outlasts a call's attempts, and the backup is down
     44_144, // a cap has room for one attempt, which leaves just as the deadline is near

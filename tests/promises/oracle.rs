@@ -14,6 +14,8 @@ const KNOWN_DOWN_FOR: f64 = 660.0;
 const BRIEF: f64 = 5.0;
 /// With no deadline, an attempt that nothing shows to be alive ends after this long.
 const DEFAULT_TIMEOUT: f64 = 600.0;
+/// In this time a probe leaves and is missed, whatever the target's usual times.
+const SILENCE_SHOWS_IN: f64 = 45.0;
 
 /// One call, with the requests that it made.
 struct Case<'a> {
@@ -28,7 +30,7 @@ struct Case<'a> {
 
 type Check = fn(&Case<'_>) -> Result<(), String>;
 
-const CHECKS: [(&str, Check); 8] = [
+const CHECKS: [(&str, Check); 9] = [
     ("Reach: a healthy target answers", healthy_target_answers),
     (
         "Reach: a brief fault fails no call",
@@ -41,6 +43,10 @@ const CHECKS: [(&str, Check); 8] = [
     (
         "Progress: no wait while there is room",
         leaves_when_there_is_room,
+    ),
+    (
+        "Progress: a lost request is sent again",
+        resends_what_was_lost,
     ),
     ("Nothing overlaps unless it may", overlaps_only_if_it_may),
 ];
@@ -221,6 +227,35 @@ fn acts_once(case: &Case<'_>) -> Result<(), String> {
         Some(request) if case.call.errand == Errand::Act => {
             Err(format!("was sent again after {:?}", request.reply))
         }
+        _ => Ok(()),
+    }
+}
+
+/// A client with only a timeout would send it again after ten minutes, so we must not take longer.
+fn resends_what_was_lost(case: &Case<'_>) -> Result<(), String> {
+    let scenario = case.scenario;
+    let has_probe = scenario.payload != Payload::Typed { has_probe: false };
+    let may_copy = scenario.races && case.call.errand == Errand::None;
+    let may_queue = scenario.cap == Cap::Tight || scenario.models.iter().any(Model::is_limited);
+    if !has_probe || !may_copy || may_queue {
+        return Ok(());
+    }
+    let faults = scenario.models.iter().flat_map(|model| &model.faults);
+    let all_well_at = faults.map(|(span, _)| span.end).fold(0.0, f64::max);
+    let was_lost_in_silence = |request: &Arrival| {
+        matches!(
+            scenario.models[request.model].fault_at(request.at),
+            Some((span, Fault::Hang(1.0))) if span.end > request.at + SILENCE_SHOWS_IN
+        )
+    };
+    let due = all_well_at + DEFAULT_TIMEOUT;
+    let is_still_awaited = |it: &&Arrival| was_lost_in_silence(it) && it.ended > due;
+    let is_remedy = |it: &Arrival| it.reply == Reply::Answer && it.at <= due;
+    match case.requests.iter().find(is_still_awaited) {
+        Some(lost) if !case.requests.iter().any(is_remedy) => Err(format!(
+            "waited until {:.0} for model {}",
+            lost.ended, lost.model
+        )),
         _ => Ok(()),
     }
 }

@@ -505,6 +505,68 @@ async fn a_burst_is_saved_from_a_known_target_that_has_gone_silent() {
     assert_eq!(success_rate(&burst.await), 1.0);
 }
 
+/// Loses every request until `outage` has passed, probes included, and hands later ones to `provider`.
+fn after_losing_requests(
+    stack: &StackLayer,
+    outage: Duration,
+    provider: ScriptedProvider,
+) -> ModelClient {
+    let began = Instant::now();
+    stack.layer(service_fn(move |request: ModelRequest| {
+        let provider = provider.clone();
+        async move {
+            if began.elapsed() < outage {
+                std::future::pending::<()>().await;
+            }
+            provider.oneshot(request).await
+        }
+    }))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_call_outlives_an_outage_that_loses_its_request_at_every_target() {
+    for (models, outage, takes) in [
+        ("a", 50, 2),
+        ("ab", 100, 2),
+        ("abc", 200, 2),
+        ("ab", 100, 13 * 60),
+    ] {
+        let mut provider = ScriptedProvider::default();
+        for model in ["a", "b", "c"] {
+            provider = provider.script(model, [ok().after(secs(takes))]);
+        }
+        let began = Instant::now();
+        let client = after_losing_requests(&stack(models), secs(outage), provider.clone());
+        call(&client).await.unwrap();
+
+        let waited = began.elapsed();
+        assert!(waited < secs(outage + 40 + takes), "{models}: {waited:?}");
+        for model in ["a", "b", "c"] {
+            assert!(provider.calls(model) <= 1, "{models}: {model}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_does_a_burst_that_queues_for_each_key_of_a_large_pool() {
+    fastrand::seed(1);
+    let keys: Vec<String> = (0..20).map(|key| format!("key-{key}")).collect();
+    let mut provider = ScriptedProvider::default();
+    for key in &keys {
+        provider = provider.respond(key, |_| healthy());
+    }
+    let pool = Route::default().pool(keys.iter().map(|key| target(key)));
+    let limits = Limits::default().requests(Rate::new(10, secs(1)));
+    let stack = StackLayer::new(pool).limiter(|_| RateLimitLayer::new(limits));
+    let began = Instant::now();
+    let client = after_losing_requests(&stack, secs(60), provider);
+    let calls = (0..60).map(|number| tokio::spawn(client.clone().oneshot(numbered(number))));
+    for outcome in join_all(calls).await {
+        outcome.unwrap().unwrap();
+    }
+    assert!(began.elapsed() < secs(120), "{:?}", began.elapsed());
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_target_that_has_only_become_slower_is_back_in_use_within_minutes() {
     fastrand::seed(1);

@@ -21,7 +21,7 @@ use crate::call::event::Event;
 use crate::call::extensions::{Hedging, Resumable};
 use crate::call::request::ModelRequest;
 use crate::call::response::Classified;
-use crate::call::state::Call;
+use crate::call::state::{Call, DEFAULT_MAX_ATTEMPTS};
 use crate::call::view::Repeat;
 use crate::types::attempt::Action;
 use crate::types::error::ModelError;
@@ -99,6 +99,7 @@ where
                 original: request,
                 call,
                 mode,
+                targets_left: 0,
             },
             plan,
             legs: Vec::with_capacity(1),
@@ -339,7 +340,9 @@ where
 
     fn push_leg(&mut self, visit: Visit, now: Instant) {
         if self.renews_bounds {
-            let kept_for_others = visit.alternatives.targets_left();
+            // The legs that go on beside this one each have a turn's attempts of their own.
+            let kept_for_running = self.legs.len() as u32 * DEFAULT_MAX_ATTEMPTS;
+            let kept_for_others = visit.alternatives.targets_left() + kept_for_running;
             self.call().renew_default_bounds(kept_for_others);
         }
         let record = self.sender.router.record(self.sender.route, visit.index);

@@ -32,6 +32,8 @@ pub(super) struct Sender<S, P> {
     pub original: ModelRequest<P>,
     pub call: Call,
     pub mode: AnswerMode,
+    /// How many targets come after the one that was started last.
+    pub targets_left: u32,
 }
 
 impl<S, P> Sender<S, P>
@@ -73,6 +75,7 @@ where
     pub(super) fn start(&mut self, leg: &mut Leg<S, P>, may_skip: bool, now: Instant) {
         let is_silent = leg.arrive(now);
         leg.may_skip = may_skip;
+        self.targets_left = leg.visit.alternatives.targets_left();
         let request = self.request_for(&leg.visit);
         let attempt = if is_silent && may_skip {
             Forward::refused(request, skipped_for_silence())
@@ -123,7 +126,7 @@ where
         }
         leg.next_review = leg.wait.next_review(&target, leg.sent_at, deadline, now);
         let Some(sent_at) = leg.sent_at else { return };
-        let has_remedy = has_others || may_copy && target.usual(self.mode, now).is_some();
+        let has_remedy = has_others || may_copy;
         let needs_probe = has_others && must_show_itself
             || leg.wait.needs_probe(&target, sent_at, has_remedy, now);
         let is_stuck = leg.wait.is_stuck(&target, sent_at, now);
@@ -160,14 +163,14 @@ where
 
     /// A copy neither queues nor is retried, since the first attempt still waits.
     fn copy(&mut self, leg: &mut Leg<S, P>, now: Instant) {
-        let kept_for_others = leg.visit.alternatives.targets_left();
-        let has_attempt = self.call.attempts_left() > kept_for_others;
+        let has_attempt = self.call.attempts_left() > self.targets_left;
         if !has_attempt || !self.route().may_copy(self.repeat(leg)) {
             return;
         }
         let target = self.target(&leg.visit);
         self.call.emit(&Event::Hedging { target });
-        let at_once = Alternatives::new(kept_for_others as usize, Some(Duration::ZERO));
+        let others = leg.visit.alternatives.targets_left();
+        let at_once = Alternatives::new(others as usize, Some(Duration::ZERO));
         let mut request = self.request_for(&leg.visit);
         request.extensions_mut().insert(NewConnection);
         let attempt = self.send(request, &leg.visit, at_once);

@@ -120,7 +120,7 @@ impl Wait {
     /// Whether the attempt that left at `sent_at` is stuck, and so is its latest copy.
     pub(super) fn is_stuck(&self, target: &Responsiveness, sent_at: Instant, now: Instant) -> bool {
         let Some(p99) = self.p99(target, now) else {
-            return false;
+            return self.was_lost_in_silence(target, sent_at, now);
         };
         let limit = if target.copies_won >= NEARLY_ALWAYS {
             p99
@@ -131,6 +131,13 @@ impl Wait {
         };
         let latest = sent_at.max(self.copies.last().copied().unwrap_or(sent_at));
         now - latest > limit && Self::is_overtaken(target, latest, now)
+    }
+
+    /// Where a target's times are not known, no time is too long. But if it answers again after a silence, and has not
+    /// merely queued its probes, it has lost them, and most likely the attempt too.
+    fn was_lost_in_silence(&self, target: &Responsiveness, sent_at: Instant, now: Instant) -> bool {
+        let has_lost_probes = self.standing == Standing::Silent && !target.queues_probes(now);
+        has_lost_probes && self.copies.is_empty() && Self::is_overtaken(target, sent_at, now)
     }
 
     pub(super) fn is_surely_stuck(
