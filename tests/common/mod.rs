@@ -33,6 +33,13 @@ pub fn target(model: &str) -> Target {
     Target::new("acme", model)
 }
 
+/// The members of a pool.
+pub fn keys(count: usize) -> Vec<Target> {
+    (0..count)
+        .map(|key| target(&format!("key-{key}")))
+        .collect()
+}
+
 /// A route from one-letter models, such as `"ab"`.
 pub fn route(models: &str) -> Route {
     Route::new(models.chars().map(|model| target(&model.to_string())))

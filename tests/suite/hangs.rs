@@ -550,12 +550,12 @@ async fn a_first_call_outlives_an_outage_that_loses_its_request_at_every_target(
 #[tokio::test(start_paused = true)]
 async fn so_does_a_burst_that_queues_for_each_key_of_a_large_pool() {
     fastrand::seed(1);
-    let keys: Vec<String> = (0..20).map(|key| format!("key-{key}")).collect();
+    let members = keys(20);
     let mut provider = ScriptedProvider::default();
-    for key in &keys {
-        provider = provider.respond(key, |_| healthy());
+    for member in &members {
+        provider = provider.respond(member.model(), |_| healthy());
     }
-    let pool = Route::default().pool(keys.iter().map(|key| target(key)));
+    let pool = Route::default().pool(members);
     let limits = Limits::default().requests(Rate::new(10, secs(1)));
     let stack = StackLayer::new(pool).limiter(|_| RateLimitLayer::new(limits));
     let began = Instant::now();

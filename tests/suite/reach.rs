@@ -24,12 +24,6 @@ fn hung_for(time: Duration) -> ScriptedProvider {
     primary([]).respond("a", answer).respond("b", |_| healthy())
 }
 
-fn keys(count: usize) -> Vec<Target> {
-    (0..count)
-        .map(|key| target(&format!("key-{key}")))
-        .collect()
-}
-
 fn with_keys(keys: &[Target], answer: &Answer) -> ScriptedProvider {
     let script =
         |provider: ScriptedProvider, key: &Target| provider.script(key.model(), [answer.clone()]);

@@ -32,7 +32,8 @@ pub(super) struct Sender<S, P> {
     pub original: ModelRequest<P>,
     pub call: Call,
     pub mode: AnswerMode,
-    /// How many targets come after the one that was started last.
+    /// How many targets come after the one that was started last. A copy leaves an attempt for each. An earlier leg's own
+    /// count would include targets that have since had their turn.
     pub targets_left: u32,
 }
 

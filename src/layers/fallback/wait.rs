@@ -134,7 +134,8 @@ impl Wait {
     }
 
     /// Where a target's times are not known, no time is too long. But if it answers again after a silence, and has not
-    /// merely queued its probes, it has lost them, and most likely the attempt too.
+    /// merely queued its probes, it has lost them, and most likely the attempt too. Nothing shows that of a copy sent
+    /// after the silence, so there is only one.
     fn was_lost_in_silence(&self, target: &Responsiveness, sent_at: Instant, now: Instant) -> bool {
         let has_lost_probes = self.standing == Standing::Silent && !target.queues_probes(now);
         has_lost_probes && self.copies.is_empty() && Self::is_overtaken(target, sent_at, now)
